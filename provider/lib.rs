@@ -1,0 +1,1 @@
+//! A verbs provider for QLogic/Marvell FastLinQ adapters.

@@ -1,0 +1,1 @@
+//! Owning wrappers over the public verbs API.

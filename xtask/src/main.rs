@@ -1,0 +1,30 @@
+//! `cargo xtask`: everything that a person or CI runs in this repository.
+
+mod apt;
+mod kernel;
+mod package;
+mod workspace;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Write debs, rpms and a source tarball to target/packages
+    Package(package::Options),
+    /// Apply the patch series to a kernel source, and build qed.ko and qedr.ko
+    Kernel(kernel::Options),
+    /// Test the real kernel driver, unpatched and patched, in a QEMU guest
+    VmTest(kernel::VmTestOptions),
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = workspace::shell()?;
+    match task {
+        Task::Package(options) => package::run(&sh, &options),
+        Task::Kernel(options) => kernel::run(&sh, &options),
+        Task::VmTest(options) => kernel::vm_test(&sh, &options),
+    }
+}
