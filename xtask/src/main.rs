@@ -1,6 +1,7 @@
 //! `cargo xtask`: everything that a person or CI runs in this repository.
 
 mod apt;
+mod archive;
 mod kernel;
 mod package;
 mod workspace;
