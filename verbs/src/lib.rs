@@ -1,1 +1,35 @@
 //! Owning wrappers over the public verbs API.
+//!
+//! Every object is a cheap, clonable [`Object`] that keeps alive what it was made from, so they
+//! may be dropped in any order. [`Object::raw`] gives the C pointer, and [`inline`] has the calls
+//! that `verbs.h` defines inline. Nothing here needs a symbol newer than rdma-core 33's.
+
+mod batch;
+mod cm;
+mod connect;
+mod context;
+mod cq;
+mod domain;
+mod error;
+pub mod inline;
+mod memory;
+mod object;
+mod qp;
+mod request;
+mod srq;
+
+pub use batch::Batch;
+pub use connect::{Connection, End, Link, connect};
+pub use context::{AsyncEvent, Context, device_names};
+pub use cq::{ALL_WC_FIELDS, Channel, Cq, CqEx, Poll, Wc};
+pub use domain::{Pd, Td, Xrcd};
+pub use error::{Error, Refused, Result};
+pub use memory::{Buffer, FULL_ACCESS, Mr, Remote, Sge};
+pub use object::{Object, Resource};
+pub use qp::{ALL_SEND_OPS, Qp, QpSpec};
+pub use rdma_core_sys as sys;
+pub use request::{Op, RecvWr, SendWr};
+pub use srq::Srq;
+
+#[link(name = "ibverbs")]
+unsafe extern "C" {}
