@@ -1,18 +1,24 @@
 //! `cargo xtask kernel` and `cargo xtask vm-test`.
 
+mod cache;
+mod debian;
+mod guest;
+mod initramfs;
+mod kbuild;
+mod outcome;
+mod qedr;
+mod series;
+mod tree;
+mod vm_test;
+
 use anyhow::{Result, bail};
+use vm_test::Run;
+pub use vm_test::{Options as VmTestOptions, run as vm_test};
 use xshell::Shell;
 
 #[derive(clap::Args)]
 pub struct Options {}
 
-#[derive(clap::Args)]
-pub struct VmTestOptions {}
-
 pub fn run(_: &Shell, _: &Options) -> Result<()> {
     bail!("the kernel build is not written yet")
-}
-
-pub fn vm_test(_: &Shell, _: &VmTestOptions) -> Result<()> {
-    bail!("the guest tests are not written yet")
 }
