@@ -1,1 +1,15 @@
-//! What the tests share.
+//! What the tests share: running a test's body on the simulator, and connected QPs to use there.
+//!
+//! The simulator and the provider must have been built: `cargo build --release --workspace`.
+
+mod pair;
+mod queue;
+mod rerun;
+mod setup;
+mod sim;
+
+pub use pair::{Node, Pair, Side, pattern};
+pub use queue::{PATIENCE, Queue, ids, wait_for};
+pub use rerun::Outcome;
+pub use setup::{Interface, Setup, Transport, cap};
+pub use sim::{Kernel, Provider, Sim, built};

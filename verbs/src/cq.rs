@@ -69,7 +69,8 @@ impl From<&ibv_wc> for Wc {
         }
         let flags = wc.wc_flags;
         // SAFETY: both members of the union are plain 32-bit words.
-        let word = |flag| (flags & flag != 0).then(|| unsafe { wc.__bindgen_anon_1.imm_data });
+        let either = unsafe { wc.__bindgen_anon_1.imm_data };
+        let word = |flag| (flags & flag != 0).then_some(either);
         let (imm, invalidated) = (word(IBV_WC_WITH_IMM).map(u32::from_be), word(IBV_WC_WITH_INV));
         Self { opcode, byte_len, imm, invalidated, flags, ..common }
     }

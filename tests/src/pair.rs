@@ -1,0 +1,235 @@
+//! Two connected QPs on the simulator. Everything here panics on an error that it doesn't return.
+
+use std::{
+    net::Ipv4Addr,
+    ops::{Deref, Range},
+};
+
+use qedr_verbs::{sys::*, *};
+
+use crate::{Interface, PATIENCE, Queue, Setup, Transport};
+
+/// `len` bytes that differ for each `seed`. None is 0, which is what untouched memory holds.
+pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..len).map(|_| random.u8(1..)).collect()
+}
+
+/// An open adapter with everything that its QPs share.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// What it was made from.
+    pub setup: Setup,
+    /// The adapter's address.
+    pub ip: Ipv4Addr,
+    /// The adapter.
+    pub context: Context,
+    /// The domain of everything here.
+    pub pd: Pd,
+    /// The channel of both CQs.
+    pub channel: Channel,
+    /// Where sends complete.
+    pub send_cq: Queue,
+    /// Where receives complete.
+    pub recv_cq: Queue,
+    /// On XRC, the domain.
+    pub xrcd: Option<Xrcd>,
+    /// Unless the transport is plain RC, the SRQ.
+    pub srq: Option<Srq>,
+    /// Zeroed memory with every access right.
+    pub buffer: Buffer,
+}
+
+impl Node {
+    /// Opens adapter 0 or 1.
+    pub fn open(adapter: u8, setup: &Setup) -> Self {
+        let context = Context::open(&format!("qedr{adapter}")).unwrap();
+        let pd = context.alloc_pd().unwrap();
+        let channel = context.create_channel().unwrap();
+        let entries = setup.cq_entries;
+        let queue = || match setup.interface {
+            Interface::Classic => {
+                Queue::Classic(context.create_cq(entries, Some(&channel)).unwrap())
+            }
+            Interface::Extended => {
+                Queue::Extended(context.create_cq_ex(entries, Some(&channel)).unwrap())
+            }
+        };
+        let send_cq = queue();
+        let recv_cq = if setup.one_cq { send_cq.clone() } else { queue() };
+        let xrcd = (setup.transport == Transport::Xrc).then(|| context.open_xrcd(None).unwrap());
+        let (depth, sges) = (setup.cap.max_recv_wr, setup.cap.max_recv_sge);
+        let srq = (setup.transport != Transport::Rc).then(|| match &xrcd {
+            Some(xrcd) => pd.create_xrc_srq(depth, sges, xrcd, &recv_cq).unwrap().0,
+            None => pd.create_srq(depth, sges).unwrap().0,
+        });
+        let buffer = pd.buffer(setup.buffer, FULL_ACCESS).unwrap();
+        let ip = Ipv4Addr::new(127, 0, 0, 1 + adapter);
+        Self { setup: *setup, ip, context, pd, channel, send_cq, recv_cq, xrcd, srq, buffer }
+    }
+
+    /// What its QPs are made from; on XRC, those that send.
+    pub fn spec(&self) -> QpSpec<'_> {
+        let Setup { cap, signal_all, interface, .. } = self.setup;
+        let send_ops = (interface == Interface::Extended).then_some(ALL_SEND_OPS);
+        let spec = match self.xrcd {
+            Some(_) => QpSpec::xrc_send(&self.pd, &self.send_cq, cap),
+            None => QpSpec {
+                recv_cq: Some(&self.recv_cq),
+                srq: self.srq.as_ref(),
+                ..QpSpec::rc(&self.pd, &self.send_cq, cap)
+            },
+        };
+        QpSpec { signal_all, send_ops, ..spec }
+    }
+
+    /// Makes a QP here.
+    pub fn side(&self, spec: QpSpec<'_>) -> Side {
+        let (qp, cap) = spec.create().unwrap();
+        Side { node: self.clone(), qp, cap, peer_srqn: None }
+    }
+
+    /// Waits for the next asynchronous event.
+    #[track_caller]
+    pub fn async_event(&self) -> AsyncEvent {
+        self.context.async_event(PATIENCE).unwrap().expect("an asynchronous event")
+    }
+}
+
+/// A QP on a [`Node`], to which it dereferences.
+#[derive(Debug)]
+pub struct Side {
+    /// What it shares with other QPs.
+    pub node: Node,
+    /// The QP.
+    pub qp: Qp,
+    /// Its sizes, as creation reported them.
+    pub cap: ibv_qp_cap,
+    /// On XRC, where requests go unless they say otherwise.
+    pub peer_srqn: Option<u32>,
+}
+
+impl Deref for Side {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+impl Side {
+    /// This side as one end of a connection.
+    pub fn end(&self) -> End<'_> {
+        End::new(&self.context, &self.qp).at(self.ip)
+    }
+
+    /// Posts one list or one batch. A refused batch has no `index`.
+    pub fn try_post(&self, requests: &[SendWr<'_>]) -> std::result::Result<(), Refused> {
+        let addressed = |wr: &SendWr<'_>| wr.srqn.or(self.peer_srqn);
+        let requests: Vec<_> =
+            requests.iter().map(|wr| SendWr { srqn: addressed(wr), ..wr.clone() }).collect();
+        match self.setup.interface {
+            Interface::Classic => self.qp.post_send(&requests),
+            Interface::Extended => {
+                self.qp.post_batch(&requests).map_err(|e| Refused { errno: e.errno, index: None })
+            }
+        }
+    }
+
+    /// Posts one list or one batch, which must be accepted.
+    #[track_caller]
+    pub fn post(&self, requests: &[SendWr<'_>]) {
+        self.try_post(requests).unwrap();
+    }
+
+    /// Posts one list of receives, to the SRQ if there is one.
+    pub fn try_post_recv(&self, requests: &[RecvWr<'_>]) -> std::result::Result<(), Refused> {
+        match &self.srq {
+            Some(srq) => srq.post_recv(requests),
+            None => self.qp.post_recv(requests),
+        }
+    }
+
+    /// Posts one receive into `range` of the buffer, which must be accepted.
+    #[track_caller]
+    pub fn receive(&self, id: u64, range: Range<usize>) {
+        self.try_post_recv(&[RecvWr::new(id, [self.buffer.sge(range)])]).unwrap();
+    }
+
+    /// A signaled request on `range` of the buffer.
+    pub fn request(&self, id: u64, op: Op, range: Range<usize>) -> SendWr<'_> {
+        SendWr::new(id, op, [self.buffer.sge(range)])
+    }
+
+    /// Posts `request` and waits for the next send completion.
+    #[track_caller]
+    pub fn execute(&self, request: SendWr<'_>) -> Wc {
+        self.post(&[request]);
+        self.send_cq.next()
+    }
+
+    /// The QP's state, as the kernel reports it.
+    pub fn state(&self) -> ibv_qp_state {
+        self.qp.query().unwrap().0.qp_state
+    }
+}
+
+/// Two QPs that face each other.
+#[derive(Debug)]
+pub struct Pair {
+    /// The connection, once there is one.
+    pub connection: Option<Connection>,
+    /// The side that connects, on the first adapter.
+    pub a: Side,
+    /// The side that listens.
+    pub b: Side,
+}
+
+impl Default for Pair {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Pair {
+    /// A connected pair from the default [`Setup`].
+    pub fn new() -> Self {
+        Setup::default().connect()
+    }
+
+    /// A new QP on each node, in the RESET state.
+    pub fn between(a: &Node, b: &Node) -> Self {
+        let peer_srqn = b.xrcd.as_ref().and(b.srq.as_ref()).map(|srq| srq.number().unwrap());
+        let a = Side { peer_srqn, ..a.side(a.spec()) };
+        let b = b.side(b.xrcd.as_ref().map_or(b.spec(), QpSpec::xrc_recv));
+        Self { connection: None, a, b }
+    }
+
+    /// Connects the QPs, which must be in the RESET or INIT state.
+    pub fn connected(mut self) -> Self {
+        self.connection = Some(connect(self.a.end(), self.b.end(), &self.a.setup.link).unwrap());
+        self
+    }
+
+    /// Another connected pair on the same CQs, SRQs and buffers.
+    pub fn sibling(&self) -> Self {
+        Self::between(&self.a, &self.b).connected()
+    }
+
+    /// A signaled write of `len` bytes from the start of `a`'s buffer to the start of `b`'s.
+    pub fn write(&self, id: u64, len: usize) -> SendWr<'_> {
+        self.a.request(id, Op::Write(self.b.buffer.remote(0)), 0..len)
+    }
+
+    /// Sends a message from `a` to `b`, and checks both completions and the bytes.
+    #[track_caller]
+    pub fn check_traffic(&self, id: u64) {
+        let message = pattern(id, 100);
+        self.a.buffer.write(0, &message);
+        self.b.receive(id, 0..100);
+        self.a.post(&[self.a.request(id, Op::Send, 0..100)]);
+        self.a.send_cq.expect_ok([id]);
+        self.b.recv_cq.expect_ok([id]);
+        assert_eq!(self.b.buffer.read(0..100), message);
+    }
+}
