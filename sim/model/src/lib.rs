@@ -1,1 +1,36 @@
-//! A software model of the FastLinQ adapter.
+//! A strict software model of FastLinQ adapters, their firmware and the fabric between them.
+//!
+//! A front end plays the kernel. It makes the control calls that qedr would make to qed, passes on
+//! each doorbell store with [`Fabric::store`], and calls [`Fabric::run`] after either and whenever
+//! the deadline that `run` returned has come. The model does no I/O and reads no clock: memory and
+//! interrupts go through [`Host`], and the time is an argument.
+//!
+//! It shares no layout with the provider, so that a mistake can't pass on both sides.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+#![allow(dead_code, unused_variables)]
+
+mod counters;
+mod fabric;
+mod faults;
+mod host;
+mod ids;
+mod params;
+mod probe;
+pub mod register;
+mod trace;
+mod violation;
+
+pub use counters::Counters;
+pub use fabric::Fabric;
+pub use faults::Faults;
+pub use host::{AsyncKind, Event, Host, Layout, MAX_PIECES, Region, Space, Unreachable};
+pub use ids::{AdapterId, CqId, Object, QpId, Queue, SrqId, UserId};
+pub use params::{
+    Access, AdapterConfig, Config, CqInfo, CqParams, Error, Gid, Inventory, MrParams, Protocol,
+    QpChanges, QpInfo, QpKind, QpParams, QpState, RingInfo, SrqInfo, SrqParams,
+};
+pub use probe::{Probe, Reply};
+pub use trace::TraceEvent;
+pub use violation::{Rule, Violation};
