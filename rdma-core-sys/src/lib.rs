@@ -1,4 +1,5 @@
-//! libibverbs as C declares it: the public headers at this crate's root.
+//! libibverbs as C declares it: the public headers at this crate's root, and the provider ABI
+//! in [`private`].
 //!
 //! This crate links to nothing. A program that calls the public functions links to libibverbs
 //! itself; the provider finds the one that loaded it.
@@ -8,5 +9,7 @@
 mod public {
     include!(concat!(env!("OUT_DIR"), "/verbs.rs"));
 }
+
+pub mod private;
 
 pub use public::*;
