@@ -1,1 +1,30 @@
-//! A verbs provider for QLogic/Marvell FastLinQ adapters.
+//! A verbs provider for QLogic/Marvell FastLinQ adapters, RoCE and iWARP.
+//!
+//! A request travels one way: [`ffi`] turns C's pointers into Rust's types, a [`queue`] checks it
+//! and makes room, [`hw`] encodes it, and [`io`] stores it where the adapter sees it. Completions
+//! come back through [`cq`]. Only `ffi` and `io` hold unsafe code.
+#![deny(unsafe_code)]
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_endian = "little",
+    target_pointer_width = "64",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+)))]
+compile_error!(
+    "qedr-rs supports only Linux on x86-64 and little-endian aarch64: \
+     it has no memory barriers for other architectures"
+);
+
+mod context;
+mod cq;
+mod domain;
+mod error;
+#[allow(unsafe_code)]
+mod ffi;
+mod hw;
+#[allow(unsafe_code)]
+mod io;
+mod log;
+mod qp;
+mod queue;

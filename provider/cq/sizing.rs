@@ -1,0 +1,81 @@
+//! How large a CQ's ring is, and how much of it is spare.
+//!
+//! The ring holds all that stock libqedr's would, and spare entries on top. Half of those cover
+//! entries that have been read but not yet given back, and half those of destroyed or reset queues.
+
+use crate::error::{Errno, Result};
+use crate::io::cq_ring::ENTRY_BYTES;
+use crate::io::process::page_size;
+
+/// Entries in one of firmware's 4 KiB pages.
+const FIRMWARE_PAGE: u32 = 128;
+/// Spare entries grow with the ring, which keeps the cost of compacting it constant per entry.
+const SPARE_SHARE: u32 = 16;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Size {
+    pub entries: u32,
+    spare: u32,
+}
+
+fn entries_per_page() -> u32 {
+    u32::try_from(page_size() / ENTRY_BYTES).unwrap_or(FIRMWARE_PAGE)
+}
+
+/// The largest `cqe` that works, given the kernel's. At the kernel's own maximum, the ring
+/// would need one page more than firmware can count.
+pub fn max_completions(advertised: u32) -> u32 {
+    let entries = advertised.min(u32::from(u16::MAX) * FIRMWARE_PAGE);
+    (entries - entries % entries_per_page()).saturating_sub(1)
+}
+
+impl Size {
+    pub fn new(wanted: u32, advertised: u32) -> Result<Self> {
+        let max = max_completions(advertised);
+        Errno::INVALID.unless((1..=max).contains(&wanted))?;
+        let needed = (wanted + 1).next_multiple_of(FIRMWARE_PAGE);
+        let spare = (needed / SPARE_SHARE).max(FIRMWARE_PAGE).min(max + 1 - needed);
+        Ok(Self { entries: (needed + spare).next_multiple_of(entries_per_page()), spare })
+    }
+
+    /// The `cqe` from which the kernel arrives at exactly our ring. Firmware leaves one entry unused.
+    pub fn for_kernel(&self) -> u32 {
+        self.entries - 1
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.for_kernel() - self.spare
+    }
+
+    /// How many entries each of the two uses of the spare ones may take.
+    pub fn allowance(&self) -> u64 {
+        (self.spare / 2).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ADVERTISED: u32 = 65535 * 128;
+
+    #[test]
+    fn what_is_asked_for_fits_and_firmware_can_count_the_pages() {
+        let max = max_completions(ADVERTISED);
+        for wanted in (1..5000).chain(max - 600_000..=max) {
+            let size = Size::new(wanted, ADVERTISED).unwrap();
+            assert!(size.capacity() >= wanted);
+            assert!(u64::from(size.capacity()) + 2 * size.allowance() < size.entries.into());
+            assert!(
+                size.entries / FIRMWARE_PAGE <= 65535 && size.entries % entries_per_page() == 0
+            );
+        }
+    }
+
+    #[test]
+    fn empty_and_oversized_are_refused() {
+        for wanted in [0, ADVERTISED, u32::MAX] {
+            assert_eq!(Size::new(wanted, ADVERTISED).unwrap_err(), Errno::INVALID);
+        }
+    }
+}

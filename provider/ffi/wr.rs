@@ -1,0 +1,162 @@
+//! `ibv_wr_*`: the callbacks in `struct ibv_qp_ex`.
+
+use super::driver::library;
+use super::object::{body, extended_qp, plain_qp};
+use super::{array, code};
+use crate::error::{Errno, Result};
+use crate::hw::send::{Operation, Remote};
+use crate::io::lock::Lock;
+use crate::queue::batch::Builder;
+use crate::queue::send::{Piece, Request};
+use rdma_core_sys::private::{Generation, VERBS_QP_EX};
+use rdma_core_sys::*;
+use std::ffi::{c_int, c_void};
+
+const ATOMICS: u32 = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+/// The `send_ops_flags` that the adapter has.
+pub const OPERATIONS: u32 = ATOMICS
+    | IBV_QP_EX_WITH_RDMA_WRITE
+    | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
+    | IBV_QP_EX_WITH_RDMA_READ
+    | IBV_QP_EX_WITH_SEND
+    | IBV_QP_EX_WITH_SEND_WITH_IMM
+    | IBV_QP_EX_WITH_SEND_WITH_INV;
+
+/// Makes a new QP an extended one, if it can do all of `operations`.
+///
+/// # Safety
+/// `qp` is ours, and the application does not have it yet.
+pub unsafe fn install(qp: *mut ibv_qp, operations: u64) -> Result<()> {
+    let generation = library()?.generation;
+    // SAFETY: the caller's promise.
+    let Some(builder) = &unsafe { body(qp) }.send.0 else {
+        return Errno::UNSUPPORTED.unless(operations == 0);
+    };
+    let has_atomics = builder.lock().queue.options.atomics;
+    Errno::UNSUPPORTED.unless(has_atomics || operations & u64::from(ATOMICS) == 0)?;
+
+    // SAFETY: the head has room for any generation's struct, and the offsets are this one's.
+    // `unsupported` takes only the first argument of the callbacks that it stands in for.
+    unsafe {
+        let first = std::mem::offset_of!(ibv_qp_ex, wr_atomic_cmp_swp);
+        let end =
+            Generation::LATER_BUILDERS_OFFSET + generation.later_builders * size_of::<usize>();
+        for offset in (first..end).step_by(size_of::<usize>()) {
+            qp.byte_add(offset).cast::<unsafe extern "C" fn(*mut ibv_qp_ex)>().write(unsupported);
+        }
+        *qp.byte_add(generation.qp_comp_mask_offset()).cast::<u32>() |= VERBS_QP_EX;
+        let qp = extended_qp(qp);
+        macro_rules! set {
+            ($($callback:ident)*) => { $((*qp).$callback = Some($callback);)* };
+        }
+        set! {
+            wr_start wr_complete wr_abort wr_send wr_send_imm wr_send_inv wr_rdma_write
+            wr_rdma_write_imm wr_rdma_read wr_atomic_cmp_swp wr_atomic_fetch_add wr_set_xrc_srqn
+            wr_set_sge wr_set_sge_list wr_set_inline_data wr_set_inline_data_list
+        }
+    }
+    Ok(())
+}
+
+/// # Safety
+/// `qp` is one that [`install`] has extended, which it does only if there is a send queue.
+#[inline(always)]
+unsafe fn lock(qp: *mut ibv_qp_ex) -> &'static Lock<Builder<'static>> {
+    // SAFETY: the caller's promise.
+    unsafe { body(plain_qp(qp)).send.0.as_ref().unwrap_unchecked() }
+}
+
+/// # Safety
+/// This thread is between `ibv_wr_start` and its end, and so holds the lock.
+#[inline(always)]
+unsafe fn builder(qp: *mut ibv_qp_ex) -> &'static mut Builder<'static> {
+    // SAFETY: the caller's promise.
+    unsafe { &mut *lock(qp).data_ptr() }
+}
+
+unsafe extern "C" fn wr_start(qp: *mut ibv_qp_ex) {
+    // SAFETY: the verbs contract.
+    let mut guard = unsafe { lock(qp) }.lock();
+    guard.start();
+    std::mem::forget(guard);
+}
+
+unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
+    // SAFETY: by the verbs contract, `wr_start` left this thread with the lock.
+    code(unsafe { lock(qp).make_guard_unchecked() }.complete())
+}
+
+unsafe extern "C" fn wr_abort(qp: *mut ibv_qp_ex) {
+    // SAFETY: by the verbs contract, `wr_start` left this thread with the lock.
+    unsafe { lock(qp).force_unlock() };
+}
+
+/// Defines callbacks that the verbs contract allows only inside a batch.
+macro_rules! in_batch {
+    ($($name:ident($qp:ident, $builder:ident $(, $argument:ident: $type:ty)*) => $body:expr;)*) => {$(
+        unsafe extern "C" fn $name($qp: *mut ibv_qp_ex $(, $argument: $type)*) {
+            // SAFETY: the verbs contract, which also covers the arrays and buffers passed in.
+            unsafe {
+                let $builder = builder($qp);
+                $body
+            }
+        }
+    )*};
+}
+
+macro_rules! builders {
+    ($($name:ident($($argument:ident: $type:ty),*) => $operation:expr;)*) => {
+        in_batch! {$(
+            $name(qp, builder $(, $argument: $type)*) => builder.begin(Request {
+                wr_id: (*qp).wr_id,
+                flags: (*qp).wr_flags,
+                srq: 0,
+                operation: $operation,
+            });
+        )*}
+    };
+}
+
+builders! {
+    wr_send() => Operation::send();
+    wr_send_imm(imm: u32) => Operation::send_imm(imm);
+    wr_send_inv(key: u32) => Operation::send_invalidate(key);
+    wr_rdma_write(key: u32, addr: u64) => Operation::write(Remote { addr, key });
+    wr_rdma_write_imm(key: u32, addr: u64, imm: u32) =>
+        Operation::write_imm(Remote { addr, key }, imm);
+    wr_rdma_read(key: u32, addr: u64) => Operation::read(Remote { addr, key });
+    wr_atomic_cmp_swp(key: u32, addr: u64, compare: u64, swap: u64) =>
+        Operation::compare_swap(Remote { addr, key }, compare, swap);
+    wr_atomic_fetch_add(key: u32, addr: u64, add: u64) =>
+        Operation::fetch_add(Remote { addr, key }, add);
+}
+
+in_batch! {
+    unsupported(qp, builder) => builder.fail(Errno::UNSUPPORTED);
+    wr_set_xrc_srqn(qp, builder, srq: u32) => builder.set_srq(srq);
+    wr_set_sge(qp, builder, lkey: u32, addr: u64, length: u32) =>
+        builder.set_sges(&[ibv_sge { addr, length, lkey }]);
+    wr_set_sge_list(qp, builder, count: usize, sges: *const ibv_sge) =>
+        builder.set_sges(array(sges, count));
+    wr_set_inline_data(qp, builder, addr: *mut c_void, length: usize) =>
+        builder.set_inline(&[InlineBuffer(ibv_data_buf { addr, length })]);
+    wr_set_inline_data_list(qp, builder, count: usize, buffers: *const ibv_data_buf) =>
+        builder.set_inline(array(buffers.cast::<InlineBuffer>(), count));
+}
+
+/// A piece of inline data. One exists only where the verbs contract covers its bytes.
+#[repr(transparent)]
+struct InlineBuffer(ibv_data_buf);
+
+impl Piece for InlineBuffer {
+    #[inline(always)]
+    fn length(&self) -> usize {
+        self.0.length
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: see the type.
+        unsafe { array(self.0.addr.cast(), self.0.length) }
+    }
+}

@@ -1,0 +1,160 @@
+//! Completion queue entries. Nothing in one is trusted.
+
+use super::pair;
+use rdma_core_sys::*;
+
+/// Which queue a CQE reports on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Send,
+    Receive,
+    SharedReceive,
+    XrcReceive,
+}
+
+/// What a receive's CQE says has arrived.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    Send,
+    SendInvalidate,
+    SendImm,
+    WriteImm,
+}
+
+/// A copy of one entry.
+#[derive(Debug, Clone, Copy)]
+pub struct Cqe(pub [u64; 4]);
+
+impl Cqe {
+    /// The bit of the last word that the adapter inverts on each lap, starting with 1.
+    pub const TOGGLE_BIT: u32 = 48;
+    pub const SEND_FLUSHED: u8 = 11;
+    pub const RECEIVE_FLUSHED: u8 = 7;
+
+    #[inline(always)]
+    fn flags(&self) -> u8 {
+        (self.0[3] >> Self::TOGGLE_BIT) as u8
+    }
+
+    #[inline(always)]
+    pub fn kind(&self) -> Kind {
+        match self.flags() >> 1 & 3 {
+            0 => Kind::Send,
+            1 => Kind::Receive,
+            2 => Kind::SharedReceive,
+            _ => Kind::XrcReceive,
+        }
+    }
+
+    /// 0 for success. Sends and receives number their errors differently.
+    #[inline(always)]
+    pub fn status(&self) -> u8 {
+        (self.0[3] >> 56) as u8
+    }
+
+    /// What the provider passed when it created the QP.
+    #[inline(always)]
+    pub fn handle(&self) -> u64 {
+        self.0[1]
+    }
+
+    /// The receiving XRC QP's number, which the kernel puts in its handle.
+    #[inline(always)]
+    pub fn xrc_qp_num(&self) -> u32 {
+        self.0[1] as u32
+    }
+
+    /// How many of the send queue's requests have now finished, in 16 bits.
+    #[inline(always)]
+    pub fn sends_finished(&self) -> u16 {
+        self.0[0] as u16
+    }
+
+    /// How many of the receive queue's requests have now finished. Only a flush tells.
+    #[inline(always)]
+    pub fn receives_finished(&self) -> u16 {
+        (self.0[3] >> 32) as u16
+    }
+
+    #[inline(always)]
+    pub fn xrc_srq(&self) -> u16 {
+        self.receives_finished()
+    }
+
+    #[inline(always)]
+    pub fn shared_wr_id(&self) -> u64 {
+        self.0[0]
+    }
+
+    /// Immediate data, or the invalidated key.
+    #[inline(always)]
+    pub fn tag(&self) -> u32 {
+        self.0[2] as u32
+    }
+
+    #[inline(always)]
+    pub fn length(&self) -> u32 {
+        (self.0[2] >> 32) as u32
+    }
+
+    /// `None` for flags that no message can cause.
+    #[inline(always)]
+    pub fn arrival(&self) -> Option<Arrival> {
+        const INVALIDATE: u8 = 1 << 3;
+        const IMM: u8 = 1 << 4;
+        const RDMA_IMM: u8 = 1 << 5 | IMM;
+        match self.flags() & (INVALIDATE | RDMA_IMM) {
+            0 => Some(Arrival::Send),
+            INVALIDATE => Some(Arrival::SendInvalidate),
+            IMM => Some(Arrival::SendImm),
+            RDMA_IMM => Some(Arrival::WriteImm),
+            _ => None,
+        }
+    }
+
+    /// Four bytes that say nothing to verbs, which the provider may use until it gives them back.
+    pub fn spare(&self) -> u32 {
+        self.0[3] as u32
+    }
+
+    pub fn with_spare(mut self, spare: u32) -> Self {
+        self.0[3] = pair(spare, (self.0[3] >> 32) as u32);
+        self
+    }
+}
+
+/// The verbs status for a send's raw one, and the likely cause of it.
+pub fn send_error(status: u8) -> (ibv_wc_status, &'static str) {
+    match status {
+        1 => (IBV_WC_BAD_RESP_ERR, "the peer's response made no sense"),
+        2 => (IBV_WC_LOC_LEN_ERR, "a length is wrong for this operation"),
+        3 => (IBV_WC_LOC_QP_OP_ERR, "the QP can't run this request"),
+        4 => (IBV_WC_LOC_PROT_ERR, "an SGE's lkey, bounds or access rights are wrong"),
+        5 => (IBV_WC_MW_BIND_ERR, "a memory management operation failed"),
+        6 => (IBV_WC_REM_INV_REQ_ERR, "the peer's buffer is too small or its QP forbids this"),
+        7 => (IBV_WC_REM_ACCESS_ERR, "the rkey, remote bounds or remote access rights are wrong"),
+        8 => (IBV_WC_REM_OP_ERR, "the peer failed, perhaps on its receive's lkey"),
+        9 => (IBV_WC_RNR_RETRY_EXC_ERR, "the peer had no receive posted"),
+        10 => (IBV_WC_RETRY_EXC_ERR, "the peer did not answer: it is gone or unreachable"),
+        Cqe::SEND_FLUSHED => FLUSHED,
+        12 => (IBV_WC_GENERAL_ERR, "the XRC SRQ is unknown or in another domain"),
+        _ => NONSENSE,
+    }
+}
+
+/// The verbs status for a receive's raw one, and the likely cause of it.
+pub fn receive_error(status: u8) -> (ibv_wc_status, &'static str) {
+    match status {
+        1 => (IBV_WC_LOC_ACCESS_ERR, "the peer's write had a wrong rkey, bounds or access rights"),
+        2 => (IBV_WC_LOC_LEN_ERR, "the message is longer than the receive's buffer"),
+        3 => (IBV_WC_LOC_QP_OP_ERR, "the QP can't run this request"),
+        4 => (IBV_WC_LOC_PROT_ERR, "an SGE's lkey, bounds or access rights are wrong"),
+        5 => (IBV_WC_MW_BIND_ERR, "the key to invalidate is wrong"),
+        6 => (IBV_WC_REM_INV_RD_REQ_ERR, "the peer sent an invalid request"),
+        Cqe::RECEIVE_FLUSHED => FLUSHED,
+        _ => NONSENSE,
+    }
+}
+
+const FLUSHED: (ibv_wc_status, &str) = (IBV_WC_WR_FLUSH_ERR, "the QP is in the error state");
+const NONSENSE: (ibv_wc_status, &str) = (IBV_WC_GENERAL_ERR, "the adapter's report makes no sense");

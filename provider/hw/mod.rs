@@ -1,0 +1,24 @@
+//! The adapter's formats, as pure functions on little-endian 64-bit words.
+// Taking a field out of a word is a truncating cast, and that is this module's whole job.
+#![allow(clippy::cast_possible_truncation)]
+
+pub mod burst;
+pub mod cqe;
+pub mod doorbell;
+pub mod inline;
+pub mod recv;
+pub mod send;
+
+/// The 16-byte unit of every work ring.
+pub type Element = [u64; 2];
+
+/// The most SGEs in one request, on any queue.
+pub const MAX_SGES: usize = 4;
+/// The longest message.
+pub const MAX_LENGTH: u64 = 1 << 31;
+
+/// Two 32-bit fields as one word.
+#[inline(always)]
+const fn pair(low: u32, high: u32) -> u64 {
+    low as u64 | (high as u64) << 32
+}

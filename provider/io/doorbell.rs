@@ -1,0 +1,190 @@
+//! The doorbell region. Every store to the adapter is made here, between its fences.
+
+use super::barrier::{flush_to_device, reads_before_release};
+use super::lock::{Guard, Lock, Threads};
+use super::process::{current_cpu, page_size};
+use crate::error::{Errno, Result};
+use crate::hw::burst::{MAX_WORDS, WORDS_PER_FLUSH};
+use crate::hw::doorbell::WINDOW_BYTES;
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicU64, Ordering::Release};
+
+/// A write-only mapping of the device's file. memmap2's are always readable too.
+struct Mapping {
+    base: NonNull<u8>,
+    len: usize,
+}
+
+impl Mapping {
+    fn new(fd: c_int, offset: u64, len: usize) -> Result<Self> {
+        // The offset is a cookie, and all 64 bits of it count.
+        let offset = offset as libc::off_t;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let base =
+            unsafe { libc::mmap(null_mut(), len, libc::PROT_WRITE, libc::MAP_SHARED, fd, offset) };
+        let base = NonNull::new(base).filter(|base| base.as_ptr() != libc::MAP_FAILED);
+        Ok(Self { base: base.ok_or_else(Errno::last)?.cast(), len })
+    }
+
+    /// A `T` at an offset that the kernel gave us.
+    fn at<T>(&self, offset: usize) -> Result<NonNull<T>> {
+        Errno::IO.unless(offset % align_of::<T>() == 0 && offset + size_of::<T>() <= self.len)?;
+        // SAFETY: just checked to be inside the mapping.
+        Ok(unsafe { self.base.add(offset) }.cast())
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: everything that points into it borrows its owner, or is dropped with it.
+        unsafe { libc::munmap(self.base.as_ptr().cast(), self.len) };
+    }
+}
+
+/// A context's doorbell region.
+pub struct Region {
+    fd: c_int,
+    mapping: Mapping,
+    windows: Vec<Window>,
+}
+
+// SAFETY: a register takes a whole store from any thread, and a window is behind its lock.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// Maps the region, and uses as many of `windows` as it holds.
+    pub fn map(fd: c_int, offset: u64, len: usize, windows: usize) -> Result<Self> {
+        let mapping = Mapping::new(fd, offset, len)?;
+        let count = windows.min(len / WINDOW_BYTES).max(1);
+        let mut windows = Vec::new();
+        windows.try_reserve_exact(count).map_err(|_| Errno::NO_MEMORY)?;
+        for index in 0..count {
+            windows.push(Window(Threads::MANY.lock(mapping.at(index * WINDOW_BYTES)?)));
+        }
+        Ok(Self { fd, mapping, windows })
+    }
+
+    pub fn register<T>(&self, offset: u32) -> Result<Register<'_, T>> {
+        Ok(Register { address: self.mapping.at(offset as usize)?, region: PhantomData })
+    }
+
+    /// A register, and the recovery record at mmap offset `record`. 0 means that there is none.
+    pub fn doorbell<T>(&self, offset: u32, record: u64) -> Result<Doorbell<'_, T>> {
+        static UNRECORDED: AtomicU64 = AtomicU64::new(0);
+        let register = self.register(offset)?;
+        let page = (record != 0).then(|| Mapping::new(self.fd, record, page_size())).transpose()?;
+        let record = page.as_ref().map_or(Ok(NonNull::from(&UNRECORDED)), |page| page.at(0))?;
+        Ok(Doorbell { register, record, _page: page })
+    }
+
+    /// The window of the CPU that this thread is on.
+    pub fn local_window(&self) -> &Window {
+        &self.windows[current_cpu() % self.windows.len()]
+    }
+}
+
+/// A doorbell register of `T`'s width.
+pub struct Register<'a, T> {
+    address: NonNull<T>,
+    region: PhantomData<&'a Region>,
+}
+
+impl<T> Register<'_, T> {
+    /// Stores a value after everything stored so far, and pushes it out of the CPU.
+    #[inline(always)]
+    pub fn ring(&self, value: T) {
+        flush_to_device();
+        self.store_and_flush(value);
+    }
+
+    #[inline(always)]
+    fn store_and_flush(&self, value: T) {
+        // SAFETY: the address is aligned and inside the region, which we borrow.
+        unsafe { self.address.write_volatile(value) };
+        flush_to_device();
+    }
+}
+
+/// A queue's register, and the record that the kernel replays if the adapter drops doorbells.
+#[repr(C)]
+pub struct Doorbell<'a, T> {
+    pub register: Register<'a, T>,
+    record: NonNull<AtomicU64>,
+    _page: Option<Mapping>,
+}
+
+impl<T: Copy + Into<u64>> Doorbell<'_, T> {
+    /// The record comes first, so that a replay never finds it behind a dropped doorbell.
+    #[inline(always)]
+    pub fn ring(&self, value: T) {
+        self.record(value);
+        self.register.ring(value);
+    }
+
+    /// Rings, and then rings `second`. One fence serves as the first's last and the second's first.
+    #[inline(always)]
+    pub fn ring_with(&self, value: T, second: &Register<T>, second_value: T) {
+        self.ring(value);
+        second.store_and_flush(second_value);
+    }
+
+    /// Rings for ring entries that this thread has read, and that the adapter may now overwrite.
+    #[inline(always)]
+    pub fn ring_after_reads(&self, value: T) {
+        reads_before_release();
+        self.ring(value);
+    }
+
+    #[inline(always)]
+    pub fn record(&self, value: T) {
+        // SAFETY: the record is a static, or is in the page that we own.
+        unsafe { self.record.as_ref() }.store(value.into(), Release);
+    }
+}
+
+/// Where bursts go. The adapter joins their words by window, so two must never share one.
+#[repr(align(128))]
+pub struct Window(Lock<NonNull<[u64; MAX_WORDS]>>);
+
+impl Window {
+    /// Starts a burst, unless another thread is in the middle of one.
+    #[inline(always)]
+    pub fn try_burst(&self) -> Option<Burst<'_>> {
+        let guard = self.0.try_lock()?;
+        let base = guard.cast();
+        flush_to_device();
+        Some(Burst { base, stored: 0, _guard: guard })
+    }
+}
+
+/// A burst in progress, which is flushed on drop.
+pub struct Burst<'a> {
+    base: NonNull<u64>,
+    stored: usize,
+    _guard: Guard<'a, NonNull<[u64; MAX_WORDS]>>,
+}
+
+impl Burst<'_> {
+    /// Stores the next word. Flushing each full buffer keeps the CPU from sending them out of order.
+    #[inline(always)]
+    pub fn store(&mut self, word: u64) {
+        if self.stored % WORDS_PER_FLUSH == 0 && self.stored != 0 {
+            flush_to_device();
+            assert!(self.stored < MAX_WORDS, "no WQE is longer than a window");
+        }
+        // SAFETY: MAX_WORDS is a multiple of WORDS_PER_FLUSH, so the check keeps us in the window.
+        unsafe { self.base.add(self.stored).write_volatile(word) };
+        self.stored += 1;
+    }
+}
+
+const _: () = assert!(MAX_WORDS % WORDS_PER_FLUSH == 0);
+
+impl Drop for Burst<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        flush_to_device();
+    }
+}

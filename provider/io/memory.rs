@@ -1,0 +1,138 @@
+//! Whole pages for the adapter to reach by DMA, which are given back on drop.
+
+use super::process::page_size;
+use crate::error::{Errno, Result};
+use memmap2::{MmapMut, MmapRaw};
+use rdma_core_sys::private::ForkRange;
+use rdma_core_sys::{RDMA_DRIVER_QEDR, ibv_pd};
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+/// What a buffer is for: the low half of the `resource_type` that a custom allocator is told.
+#[derive(Debug, Clone, Copy)]
+pub enum Purpose {
+    SendRing = 1,
+    ReceiveRing = 2,
+    SharedRing = 3,
+    SharedProducers = 4,
+    CompletionRing = 5,
+}
+
+impl Purpose {
+    fn resource_type(self) -> u64 {
+        u64::from(RDMA_DRIVER_QEDR) << 32 | self as u64
+    }
+}
+
+/// A parent domain's callbacks, which behave as `ibv_alloc_parent_domain(3)` requires.
+#[derive(Clone, Copy)]
+pub struct Allocator {
+    pub alloc: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void,
+    pub free: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, *mut c_void, u64),
+    pub pd: *mut ibv_pd,
+    pub context: *mut c_void,
+}
+
+/// libibverbs' calls that keep pages out of a child process, so that a fork can't move them.
+#[derive(Clone, Copy)]
+pub struct ForkCalls {
+    pub exclude: ForkRange,
+    pub include: ForkRange,
+}
+
+/// Where buffers come from.
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub fork: ForkCalls,
+    pub allocator: Option<Allocator>,
+}
+
+/// Zeroed, page-aligned memory of a whole number of pages.
+#[repr(C)]
+pub struct Buffer {
+    base: NonNull<u8>,
+    len: usize,
+    fork: ForkCalls,
+    _owner: Owner,
+}
+
+// SAFETY: it owns its pages, and an allocator's callbacks may be called from any thread.
+unsafe impl Send for Buffer {}
+// SAFETY: a shared buffer gives out only its address.
+unsafe impl Sync for Buffer {}
+
+enum Owner {
+    Mapping(#[expect(dead_code, reason = "unmaps on drop")] MmapRaw),
+    Application(Allocator, NonNull<u8>, Purpose),
+}
+
+impl Source {
+    /// At least `bytes` of memory.
+    pub fn buffer(&self, bytes: usize, purpose: Purpose) -> Result<Buffer> {
+        let len = bytes.next_multiple_of(page_size());
+        let custom = self.allocator.map(|allocator| allocator.pages(len, purpose));
+        let (base, owner) = match custom.transpose()?.flatten() {
+            Some(pages) => pages,
+            None => {
+                let mapping = MmapRaw::from(MmapMut::map_anon(len)?);
+                (NonNull::new(mapping.as_mut_ptr()).ok_or(Errno::IO)?, Owner::Mapping(mapping))
+            }
+        };
+        // SAFETY: the range is ours. The call reports its failure as -1.
+        Errno::NO_MEMORY.unless(unsafe { (self.fork.exclude)(base.as_ptr().cast(), len) } == 0)?;
+        Ok(Buffer { base, len, fork: self.fork, _owner: owner })
+    }
+}
+
+impl Allocator {
+    /// `None` if the application leaves this buffer to us.
+    fn pages(self, len: usize, purpose: Purpose) -> Result<Option<(NonNull<u8>, Owner)>> {
+        const USE_DEFAULT: usize = usize::MAX;
+        // SAFETY: the application gave us the callback for this call.
+        let base = unsafe {
+            (self.alloc)(self.pd, self.context, len, page_size(), purpose.resource_type())
+        };
+        if base.addr() == USE_DEFAULT {
+            return Ok(None);
+        }
+        let base = NonNull::new(base.cast::<u8>()).ok_or(Errno::NO_MEMORY)?;
+        let owner = Owner::Application(self, base, purpose);
+        Errno::INVALID.unless(base.addr().get() % page_size() == 0)?;
+        // SAFETY: the callback returned `len` bytes. A stale toggle bit would be a false CQE.
+        unsafe { base.write_bytes(0, len) };
+        Ok(Some((base, owner)))
+    }
+}
+
+impl Buffer {
+    #[inline(always)]
+    pub(super) fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The address and the length, as the kernel wants them.
+    pub fn extent(&self) -> (u64, u64) {
+        (self.base.as_ptr().expose_provenance() as u64, self.len as u64)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: this undoes the call that `Source::buffer` made on the same range.
+        unsafe { (self.fork.include)(self.base.as_ptr().cast(), self.len) };
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Self::Application(Allocator { free, pd, context, .. }, base, purpose) = *self {
+            // SAFETY: the pages came from this allocator, and nothing uses them any more.
+            unsafe { free(pd, context, base.as_ptr().cast(), purpose.resource_type()) };
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What the provider asks of the process around it.
+
+use std::ffi::{CStr, c_char};
+
+unsafe extern "C" {
+    fn secure_getenv(name: *const c_char) -> *const c_char;
+}
+
+/// An environment variable, unless the program is set-uid: its user must not pick files for it.
+pub fn variable(name: &CStr) -> Option<&CStr> {
+    // SAFETY: the result is null or a string that lasts until the environment is changed.
+    unsafe {
+        let value = secure_getenv(name.as_ptr());
+        (!value.is_null()).then(|| CStr::from_ptr(value))
+    }
+}
+
+/// An environment variable as libibverbs reads its numbers, or 0.
+pub fn number(name: &CStr) -> i64 {
+    // SAFETY: the string is terminated.
+    variable(name).map_or(0, |text| unsafe { libc::strtol(text.as_ptr(), std::ptr::null_mut(), 0) })
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: it has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
+}
+
+/// The CPU that this thread was on a moment ago.
+pub fn current_cpu() -> usize {
+    // SAFETY: it has no preconditions.
+    usize::try_from(unsafe { libc::sched_getcpu() }).unwrap_or(0)
+}

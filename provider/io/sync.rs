@@ -1,0 +1,18 @@
+//! What the lock and the ledger are built from. The loom tests put their own in its place.
+
+pub use std::hint::spin_loop;
+pub use std::sync::atomic::{AtomicBool, AtomicU64};
+pub use std::thread::yield_now;
+pub use triomphe::Arc;
+
+use zerocopy::FromZeros;
+
+/// Shares a value, or fails where `std`'s `Arc` would abort.
+pub fn share<T>(value: T) -> Option<Arc<T>> {
+    Arc::try_new(value).ok()
+}
+
+/// Pairs of zeros, whose pages are not touched until they are used.
+pub fn zeroed_pairs(count: usize) -> Option<Box<[[AtomicU64; 2]]>> {
+    FromZeros::new_box_zeroed_with_elems(count).ok()
+}

@@ -1,0 +1,112 @@
+//! Shared receive queues, plain and XRC.
+
+use super::credits::Credits;
+use crate::context::Context;
+use crate::cq::{Attachment, Cq};
+use crate::domain::{Domain, Use};
+use crate::error::{Errno, Result};
+use crate::hw::recv::{self, MAX_SHARED_ELEMENTS};
+use crate::hw::{Element, MAX_SGES};
+use crate::io::lock::Lock;
+use crate::io::memory::Purpose;
+use crate::io::work_ring::{Producers, WorkRing};
+use kernel_abi::{CreateSrqRequest, CreateSrqResponse};
+use rdma_core_sys::{ibv_sge, ibv_srq_attr};
+
+#[repr(C, align(64))]
+pub struct Srq<'a> {
+    pub queue: Lock<SharedQueue>,
+    pub credits: Credits,
+    pub depth: u32,
+    /// An XRC SRQ's number, and its place in its CQ.
+    pub xrc: Option<(u16, Attachment<'a>)>,
+    _domain: Use<'a>,
+}
+
+/// The end of the queue. Requests are added to a copy, which is then submitted.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SharedTail {
+    requests: i32,
+    elements: u32,
+    at: u32,
+}
+
+/// Receives complete in any order, so the ring is sized for the largest and only they are counted.
+#[repr(C)]
+pub struct SharedQueue {
+    pub tail: SharedTail,
+    depth: i32,
+    credits: Credits,
+    producers: Producers,
+    ring: WorkRing,
+}
+
+impl<'a> Srq<'a> {
+    /// `create` makes the kernel's object, and `undo` destroys it if a later step fails.
+    pub fn new(
+        context: &'a Context,
+        domain: &'a Domain,
+        attr: &ibv_srq_attr,
+        xrc_cq: Option<&'a Cq<'a>>,
+        create: impl FnOnce(CreateSrqRequest) -> Result<CreateSrqResponse>,
+        undo: impl FnOnce(),
+    ) -> Result<Self> {
+        let depth = attr.max_wr;
+        Errno::INVALID.unless((1..=context.limits.shared_receives).contains(&depth))?;
+        Errno::INVALID.unless(attr.max_sge as usize <= MAX_SGES)?;
+        let memory = context.memory(domain.allocator);
+        let bytes = depth as usize * MAX_SHARED_ELEMENTS * size_of::<Element>();
+        let queue = SharedQueue {
+            tail: SharedTail::default(),
+            depth: depth as i32,
+            credits: Credits::new()?,
+            ring: WorkRing::new(memory.buffer(bytes, Purpose::SharedRing)?),
+            producers: Producers(memory.buffer(size_of::<u64>(), Purpose::SharedProducers)?),
+        };
+
+        let (srq_addr, srq_len) = queue.ring.extent();
+        let (prod_pair_addr, _) = queue.producers.0.extent();
+        let id = create(CreateSrqRequest { prod_pair_addr, srq_addr, srq_len })?.srq_id;
+        let credits = queue.credits.clone();
+        let xrc = xrc_cq.map(|cq| cq.attach_xrc(&credits, id)).transpose();
+        let xrc = xrc.inspect_err(|_| undo())?.map(|attachment| (id, attachment));
+        Ok(Self {
+            queue: domain.threads.lock(queue),
+            credits,
+            depth,
+            xrc,
+            _domain: domain.users.add(),
+        })
+    }
+
+    /// Fills in what the queue really takes. The kernel reports the device's limits instead.
+    #[expect(clippy::cast_possible_truncation, reason = "4")]
+    pub fn report(&self, attr: &mut ibv_srq_attr) {
+        (attr.max_wr, attr.max_sge) = (self.depth, MAX_SGES as u32);
+    }
+}
+
+impl SharedQueue {
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "at most 5 elements")]
+    pub fn add(&mut self, tail: &mut SharedTail, wr_id: u64, sges: &[ibv_sge]) -> Result<()> {
+        Errno::INVALID.unless(sges.len() <= MAX_SGES)?;
+        Errno::NO_MEMORY
+            .unless(tail.requests.wrapping_sub(self.credits.completed()) < self.depth)?;
+        let size = 1 + sges.len();
+        *tail = SharedTail {
+            requests: tail.requests.wrapping_add(1),
+            elements: tail.elements.wrapping_add(size as u32),
+            at: self.ring.write(tail.at, size, |out| recv::shared(wr_id, sges, out)),
+        };
+        Ok(())
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_sign_loss, reason = "the count wraps")]
+    pub fn submit(&mut self, tail: SharedTail) {
+        self.tail = tail;
+        self.credits.publish(tail.requests);
+        self.producers.publish(recv::producers(tail.elements, tail.requests as u32));
+    }
+}

@@ -1,0 +1,61 @@
+//! How large a QP's rings are, and what they then guarantee.
+//!
+//! A ring holds a full queue of the largest request that the caps allow. Shallow queues get room
+//! for the adapter's largest, as with stock libqedr, so that programs which never asked for their
+//! inline data or SGEs still fit.
+
+use crate::context::Context;
+use crate::error::{Errno, Result};
+use crate::hw::send::{ATOMIC_ELEMENTS, HEADER_ELEMENTS, MAX_ELEMENTS};
+use crate::hw::{Element, MAX_SGES, inline};
+use rdma_core_sys::ibv_qp_cap;
+
+/// This many requests of any size fit in a queue that is at least as deep.
+const ROOMY_DEPTH: usize = 64;
+
+/// A queue's depth, and the elements that its ring needs before rounding up to pages.
+#[derive(Debug, Clone, Copy)]
+pub struct Size {
+    pub depth: usize,
+    pub elements: usize,
+}
+
+impl Size {
+    fn new(depth: u32, each: usize, largest: usize) -> Self {
+        let depth = depth.max(1) as usize;
+        Self { depth, elements: (depth * each).max(depth.min(ROOMY_DEPTH) * largest) }
+    }
+
+    pub fn send(context: &Context, cap: &ibv_qp_cap) -> Result<Self> {
+        let (sges, inline) = (cap.max_send_sge as usize, cap.max_inline_data as usize);
+        Errno::INVALID.unless(
+            cap.max_send_wr <= context.limits.sends
+                && sges <= MAX_SGES
+                && inline <= context.protocol.max_inline(),
+        )?;
+        let each = (HEADER_ELEMENTS + sges.max(inline::elements(inline))).max(ATOMIC_ELEMENTS);
+        Ok(Self::new(cap.max_send_wr, each, MAX_ELEMENTS))
+    }
+
+    pub fn receive(context: &Context, cap: &ibv_qp_cap) -> Result<Self> {
+        let sges = cap.max_recv_sge as usize;
+        Errno::INVALID.unless(cap.max_recv_wr <= context.limits.receives && sges <= MAX_SGES)?;
+        Ok(Self::new(cap.max_recv_wr, sges.max(1), MAX_SGES))
+    }
+}
+
+/// What rings of these real sizes guarantee at full depth.
+#[expect(clippy::cast_possible_truncation, reason = "each value is within the adapter's limits")]
+pub fn guaranteed(context: &Context, send: Option<Size>, receive: Option<Size>) -> ibv_qp_cap {
+    let depth = |size: Option<Size>| size.map_or(0, |size| size.depth as u32);
+    let each = |size: Option<Size>| size.map_or(0, |size| size.elements / size.depth);
+    let send_data = each(send).saturating_sub(HEADER_ELEMENTS);
+    let inline = send_data * size_of::<Element>();
+    ibv_qp_cap {
+        max_send_wr: depth(send),
+        max_recv_wr: depth(receive),
+        max_send_sge: send_data.min(MAX_SGES) as u32,
+        max_recv_sge: each(receive).min(MAX_SGES) as u32,
+        max_inline_data: inline.min(context.protocol.max_inline()) as u32,
+    }
+}
