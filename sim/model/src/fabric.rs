@@ -1,133 +1,118 @@
-//! The fabric's interface.
-#![allow(missing_docs)]
+//! The fabric, and the loop that drives it.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::*;
+use crate::adapter::Adapters;
+use crate::dma::{Dma, Spans};
+use crate::doorbell::Recovery;
+use crate::faults::Dice;
+use crate::log::Log;
+use crate::timers::{Timer, Timers};
+use crate::{Config, Counters, Faults, Host, QpId, Violation};
 
-impl std::fmt::Display for TraceEvent {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{self:?}")
-    }
+/// Some adapters and the network between them.
+pub struct Fabric {
+    pub(crate) adapters: Adapters,
+    pub(crate) log: Log,
+    pub(crate) dma: Dma,
+    pub(crate) dice: Dice,
+    pub(crate) timers: Timers,
+    pub(crate) recovery: Recovery,
+    /// The time that the front end last gave.
+    pub(crate) now: Duration,
+    pub(crate) paused: bool,
+    pub(crate) iwarp_receive_grace: Duration,
+    /// The requester's and the responder's memory for the request under way.
+    pub(crate) local: Spans,
+    pub(crate) remote: Spans,
+    /// The QPs that may have something to do.
+    ready: VecDeque<QpId>,
 }
 
-pub struct Fabric;
-
 impl Fabric {
+    /// A fabric with nothing created on it.
     pub fn new(config: Config) -> Self {
-        Self
-    }
-    /// One store of `bytes` at `offset` in the user's doorbell region. Call `run` afterwards.
-    pub fn store(
-        &mut self,
-        host: &mut dyn Host,
-        now: Duration,
-        user: UserId,
-        offset: u64,
-        bytes: &[u8],
-    ) {
-        todo!()
-    }
-    /// Does all that can be done, delivers events, and returns when it next wants to be called.
-    pub fn run(&mut self, host: &mut dyn Host, now: Duration) -> Option<Duration> {
-        todo!()
-    }
-    /// Call `run` afterwards for the new deadline.
-    pub fn probe(&mut self, host: &mut dyn Host, now: Duration, probe: Probe) -> Reply {
-        todo!()
-    }
-    pub fn set_faults(&mut self, faults: Faults) {
-        todo!()
-    }
-    pub fn counters(&self) -> &Counters {
-        todo!()
-    }
-    /// Those not taken by a probe. Any left at the end fail the run.
-    pub fn violations(&self) -> &[Violation] {
-        todo!()
-    }
-    pub fn inventory(&self) -> Inventory {
-        todo!()
+        Self {
+            adapters: Adapters::new(&config.adapters),
+            log: Log::new(config.echo_trace),
+            dma: Dma::new(),
+            dice: Dice::new(Faults::default()),
+            timers: Timers::default(),
+            recovery: Recovery::default(),
+            now: Duration::ZERO,
+            paused: false,
+            iwarp_receive_grace: config.iwarp_receive_grace,
+            local: Spans::default(),
+            remote: Spans::default(),
+            ready: VecDeque::new(),
+        }
     }
 
-    pub fn add_user(&mut self, adapter: AdapterId) -> Result<UserId, Error> {
-        todo!()
+    /// Does all that can be done at `now`, which counts from any fixed moment, and delivers the
+    /// events. Returns when it wants to be called again, if nothing else happens first.
+    pub fn run(&mut self, host: &mut dyn Host, now: Duration) -> Option<Duration> {
+        self.now = now;
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Qp(qp) => self.schedule(qp),
+                Timer::Burst(user, window) => self.expire_burst(host, user, window),
+                Timer::Recovery => self.recover(host),
+            }
+        }
+        while let Some(id) = if self.paused { None } else { self.ready.pop_front() } {
+            if let Ok(qp) = self.adapters.qp(id) {
+                qp.scheduled = false;
+                self.serve(host, id);
+            }
+        }
+        self.dma.flush(host);
+        self.log.events.drain(..).for_each(|event| host.event(event));
+        self.timers.next()
     }
-    pub fn remove_user(&mut self, user: UserId) -> Result<(), Error> {
-        todo!()
+
+    /// Replaces the seeded faults.
+    pub fn set_faults(&mut self, faults: Faults) {
+        self.dice = Dice::new(faults);
     }
-    /// The user's host died: its QPs fall silent and touch no memory. Destroy its objects afterwards.
-    pub fn halt_user(&mut self, user: UserId) {
-        todo!()
+
+    /// The totals so far.
+    pub fn counters(&self) -> &Counters {
+        &self.log.counters
     }
-    pub fn alloc_pd(&mut self, adapter: AdapterId) -> Result<u16, Error> {
-        todo!()
+
+    /// The violations that no probe has taken. Any that are left at the end should fail the run.
+    pub fn violations(&self) -> &[Violation] {
+        &self.log.violations
     }
-    pub fn dealloc_pd(&mut self, adapter: AdapterId, pd: u16) -> Result<(), Error> {
-        todo!()
+
+    /// Has the next run look at a QP.
+    pub(crate) fn schedule(&mut self, id: QpId) {
+        if let Ok(qp) = self.adapters.qp(id) {
+            if !std::mem::replace(&mut qp.scheduled, true) {
+                self.ready.push_back(id);
+            }
+        }
     }
-    pub fn alloc_xrcd(&mut self, adapter: AdapterId) -> Result<u16, Error> {
-        todo!()
+
+    /// Has the next run look at a QP's peer, if that is waiting for something.
+    pub(crate) fn wake_peer(&mut self, id: QpId) {
+        let Some(peer) = self.adapters.peer(id) else { return };
+        if self.send_queue(peer).is_some_and(|sq| sq.wait.is_some()) {
+            self.schedule(peer);
+        }
     }
-    pub fn dealloc_xrcd(&mut self, adapter: AdapterId, xrcd: u16) -> Result<(), Error> {
-        todo!()
+
+    /// Has the next run look at every QP that is waiting for a timer.
+    pub(crate) fn wake_waiting(&mut self) {
+        for timer in self.timers.iter().collect::<Vec<_>>() {
+            if let Timer::Qp(qp) = timer {
+                self.schedule(qp);
+            }
+        }
     }
-    pub fn alloc_tid(&mut self, adapter: AdapterId) -> Result<u32, Error> {
-        todo!()
-    }
-    pub fn register_tid(
-        &mut self,
-        adapter: AdapterId,
-        tid: u32,
-        params: MrParams,
-    ) -> Result<(), Error> {
-        todo!()
-    }
-    pub fn deregister_tid(&mut self, adapter: AdapterId, tid: u32) -> Result<(), Error> {
-        todo!()
-    }
-    /// Deregisters too, if need be.
-    pub fn free_tid(&mut self, adapter: AdapterId, tid: u32) -> Result<(), Error> {
-        todo!()
-    }
-    pub fn create_cq(&mut self, params: CqParams) -> Result<CqId, Error> {
-        todo!()
-    }
-    /// Returns the number of completion events that the CQ raised (qed's `num_cq_notif`).
-    pub fn destroy_cq(&mut self, cq: CqId) -> Result<u16, Error> {
-        todo!()
-    }
-    pub fn create_srq(&mut self, adapter: AdapterId, params: SrqParams) -> Result<SrqId, Error> {
-        todo!()
-    }
-    pub fn set_srq_limit(&mut self, srq: SrqId, limit: u32) -> Result<(), Error> {
-        todo!()
-    }
-    pub fn destroy_srq(&mut self, srq: SrqId) -> Result<(), Error> {
-        todo!()
-    }
-    pub fn create_qp(&mut self, params: QpParams) -> Result<QpId, Error> {
-        todo!()
-    }
-    pub fn modify_qp(&mut self, qp: QpId, changes: QpChanges) -> Result<(), Error> {
-        todo!()
-    }
-    pub fn qp_state(&self, qp: QpId) -> Result<QpState, Error> {
-        todo!()
-    }
-    pub fn destroy_qp(&mut self, qp: QpId) -> Result<(), Error> {
-        todo!()
-    }
-    /// iWARP: joins two QPs and moves both to RTS.
-    pub fn connect(&mut self, a: QpId, b: QpId) -> Result<(), Error> {
-        todo!()
-    }
-    /// iWARP: the same as `modify_qp` to SQD (graceful) or to the error state.
-    pub fn disconnect(&mut self, qp: QpId, graceful: bool) -> Result<(), Error> {
-        todo!()
-    }
-    /// Says where an SQ's, RQ's or CQ's recovery record is (8 bytes). It is forgotten with its queue.
-    pub fn set_record(&mut self, queue: Queue, record: Region) -> Result<(), Error> {
-        todo!()
+
+    pub(crate) fn send_queue(&mut self, id: QpId) -> Option<&mut crate::queue::SendQueue> {
+        self.adapters.qp(id).ok()?.sq.as_mut()
     }
 }

@@ -9,16 +9,26 @@
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
-#![allow(dead_code, unused_variables)]
 
+mod adapter;
+mod control;
 mod counters;
+mod dma;
+mod doorbell;
+mod engine;
 mod fabric;
 mod faults;
+mod format;
 mod host;
 mod ids;
+mod inspect;
+mod log;
 mod params;
 mod probe;
+mod queue;
 pub mod register;
+mod table;
+mod timers;
 mod trace;
 mod violation;
 
@@ -27,9 +37,10 @@ pub use fabric::Fabric;
 pub use faults::Faults;
 pub use host::{AsyncKind, Event, Host, Layout, MAX_PIECES, Region, Space, Unreachable};
 pub use ids::{AdapterId, CqId, Object, QpId, Queue, SrqId, UserId};
+pub use inspect::{CqInfo, Inventory, QpInfo, RingInfo, SrqInfo};
 pub use params::{
-    Access, AdapterConfig, Config, CqInfo, CqParams, Error, Gid, Inventory, MrParams, Protocol,
-    QpChanges, QpInfo, QpKind, QpParams, QpState, RingInfo, SrqInfo, SrqParams,
+    Access, AdapterConfig, Config, CqParams, Error, Gid, MrParams, Protocol, QpChanges, QpKind,
+    QpParams, QpState, SrqParams,
 };
 pub use probe::{Probe, Reply};
 pub use trace::TraceEvent;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CqId, QpId, Region, SrqId, UserId};
+use crate::{CqId, Region, SrqId, UserId};
 
 /// Which protocol an adapter speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +66,12 @@ pub enum Error {
     /// An argument is wrong, or the object is in the wrong state.
     #[error("{0}")]
     Invalid(String),
+}
+
+impl Error {
+    pub(crate) fn unknown(kind: &str, id: impl Into<u32>) -> Self {
+        Self::Unknown { kind: kind.to_owned(), id: id.into() }
+    }
 }
 
 /// Access rights. Local reads are always allowed.
@@ -207,99 +213,4 @@ pub struct QpChanges {
     pub rnr_retry: Option<u8>,
     /// The delay that this QP's RNR NAKs ask for, in InfiniBand's 5-bit code.
     pub min_rnr_timer: Option<u8>,
-}
-
-/// A send, receive or shared receive ring as the adapter sees it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RingInfo {
-    /// Its memory.
-    pub memory: Region,
-    /// The requests announced so far. A QP's counts wrap at 16 bits.
-    pub producer: u32,
-    /// The requests that a CQE has covered.
-    pub consumer: u32,
-    /// What its recovery record holds now, if it has one.
-    pub record: Option<u64>,
-}
-
-/// A queue pair as the adapter sees it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct QpInfo {
-    /// Its name.
-    pub id: QpId,
-    /// Its type.
-    pub kind: QpKind,
-    /// Its state.
-    pub state: QpState,
-    /// The provider's `qp_handle`.
-    pub handle: u64,
-    /// The icid in its SQ doorbells.
-    pub sq_icid: u16,
-    /// The icid in its RQ doorbells.
-    pub rq_icid: u16,
-    /// Its send ring.
-    pub sq: Option<RingInfo>,
-    /// Its receive ring.
-    pub rq: Option<RingInfo>,
-    /// Its CQ for sends.
-    pub send_cq: Option<CqId>,
-    /// Its CQ for receives.
-    pub recv_cq: Option<CqId>,
-    /// Its SRQ.
-    pub srq: Option<SrqId>,
-}
-
-/// A completion queue as the adapter sees it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CqInfo {
-    /// Its name.
-    pub id: CqId,
-    /// Its memory: `capacity + 1` entries of 32 bytes. The toggle bit is 1 on the first lap.
-    pub ring: Region,
-    /// How many entries it may hold.
-    pub capacity: u32,
-    /// The entries written so far.
-    pub producer: u32,
-    /// The entries that doorbells have given back.
-    pub consumer: u32,
-    /// Whether it is armed, for any completion or for solicited ones.
-    pub armed: bool,
-    /// Whether it has overflowed.
-    pub overflowed: bool,
-    /// What its recovery record holds now, if it has one.
-    pub record: Option<u64>,
-}
-
-/// A shared receive queue as the adapter sees it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SrqInfo {
-    /// Its name.
-    pub id: SrqId,
-    /// Its ring.
-    pub ring: RingInfo,
-    /// Its producer pair.
-    pub producers: Region,
-    /// Its limit, or 0 when that is not armed.
-    pub limit: u32,
-    /// Its CQ, if it is an XRC SRQ.
-    pub cq: Option<CqId>,
-}
-
-/// Everything that exists on the fabric, in ascending order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Inventory {
-    /// The open contexts.
-    pub users: Vec<UserId>,
-    /// The completion queues.
-    pub cqs: Vec<CqId>,
-    /// The queue pairs.
-    pub qps: Vec<QpId>,
-    /// The shared receive queues.
-    pub srqs: Vec<SrqId>,
-    /// The number of protection domains.
-    pub pds: usize,
-    /// The number of XRC domains.
-    pub xrcds: usize,
-    /// The number of memory regions.
-    pub mrs: usize,
 }

@@ -1,10 +1,13 @@
 //! Questions and commands for the model from a test that runs on top of it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use crate::dma::Lane;
 use crate::{
-    AsyncKind, Counters, CqId, CqInfo, Error, Faults, Inventory, Object, QpId, QpInfo, SrqId,
-    SrqInfo, TraceEvent, Violation,
+    AsyncKind, Counters, CqId, CqInfo, Error, Fabric, Faults, Host, Inventory, Object, QpId,
+    QpInfo, SrqId, SrqInfo, TraceEvent, Violation,
 };
 
 /// A request to [`Fabric::probe`](crate::Fabric::probe). Those that name no reply get
@@ -71,4 +74,61 @@ pub enum Reply {
     Qp(Box<QpInfo>),
     /// An SRQ.
     Srq(SrqInfo),
+}
+
+impl Fabric {
+    /// Answers a probe. Call [`Fabric::run`] afterwards, as after any other call.
+    pub fn probe(&mut self, host: &mut dyn Host, now: Duration, probe: Probe) -> Reply {
+        self.now = now;
+        let reply = self.answer(host, probe).unwrap_or_else(Reply::Failed);
+        self.run(host, now);
+        reply
+    }
+
+    fn answer(&mut self, host: &mut dyn Host, probe: Probe) -> Result<Reply, Error> {
+        match probe {
+            Probe::KeepTrace(keep) => self.log.keep_trace(keep),
+            Probe::TakeTrace => {
+                self.trace_records(host);
+                return Ok(Reply::Trace(self.log.take_trace()));
+            }
+            Probe::Counters => return Ok(Reply::Counters(Box::new(self.log.counters))),
+            Probe::TakeViolations => {
+                return Ok(Reply::Violations(std::mem::take(&mut self.log.violations)));
+            }
+            Probe::Pause => self.paused = true,
+            Probe::Resume | Probe::Step => {
+                self.paused = false;
+                self.wake_waiting();
+                self.run(host, self.now);
+                self.paused = probe == Probe::Step;
+            }
+            Probe::WriteCqe(cq, bytes) => {
+                let cq = self.adapters.cq(cq)?;
+                cq.post(host, &mut self.dma, &mut self.log, Lane::Late, bytes, false)
+                    .map_err(|_| Error::Invalid(format!("CQ {} has overflowed", cq.id.icid)))?;
+            }
+            Probe::Inventory => return Ok(Reply::Inventory(self.inventory())),
+            Probe::DescribeCq(cq) => return self.describe_cq(host, cq).map(Reply::Cq),
+            Probe::DescribeQp(qp) => return Ok(Reply::Qp(Box::new(self.describe_qp(host, qp)?))),
+            Probe::DescribeSrq(srq) => return self.describe_srq(host, srq).map(Reply::Srq),
+            Probe::Raise(kind, object) => {
+                let handle = match object {
+                    Object::Cq(cq) => self.adapters.cq(cq)?.handle,
+                    Object::Qp(qp) => self.adapters.qp(qp)?.async_handle,
+                    Object::Srq(srq) => self.adapters.srq(srq)?.id.id.into(),
+                };
+                self.log.raise(kind, object, handle);
+            }
+            Probe::SetFaults(faults) => self.set_faults(faults),
+            Probe::DropDoorbells => self.drop_doorbells(),
+            Probe::Recover => self.recover(host),
+            Probe::Kill(qp) => {
+                self.adapters.qp(qp)?;
+                self.fail(qp);
+            }
+            Probe::Connect(a, b) => self.connect(a, b)?,
+        }
+        Ok(Reply::Done)
+    }
 }

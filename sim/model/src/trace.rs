@@ -1,8 +1,11 @@
 //! What the adapter saw and wrote, as raw bytes that also print in a form for people.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{CqId, QpId, Queue, SrqId};
+use crate::format::{self, burst, cqe, recv::Receive, send::Request};
+use crate::{CqId, QpId, Queue, SrqId, Violation, register};
 
 /// One thing that crossed the bus.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,4 +68,63 @@ pub enum TraceEvent {
         /// Whether it was read to be replayed, or only for the trace.
         replayed: bool,
     },
+}
+
+impl fmt::Display for TraceEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Doorbell { queue, register, value, dropped } => {
+                let lost = if *dropped { " (dropped)" } else { "" };
+                write!(f, "{queue} doorbell: {}{lost}", doorbell(*queue, *register, *value))
+            }
+            Self::Burst { qp, window, bytes, aborted } => {
+                let end = if *aborted { " (aborted)" } else { "" };
+                let (queue, len) = (Queue::Sq(*qp), bytes.len());
+                write!(f, "{queue} burst of {len} bytes in window {window}{end}: ")?;
+                let Some((header, body)) = bytes.split_first_chunk() else { return Ok(()) };
+                let header = burst::Header(u64::from_le_bytes(*header));
+                let form = header.form().map_or("unknown form", burst::Form::name);
+                let request = decoded(header.request(body));
+                write!(f, "{form}, producer {}, {request}", header.producer())
+            }
+            Self::Wqe { queue, index, bytes } => {
+                let text = match queue {
+                    Queue::Sq(_) => decoded(Request::decode(bytes)),
+                    Queue::Srq(_) => decoded(Receive::decode_shared(bytes)),
+                    _ => decoded(Receive::decode(bytes)),
+                };
+                write!(f, "{queue} WQE {index}: {text}")
+            }
+            Self::SrqProducers { srq, elements, wqes } => {
+                write!(f, "{} producers: {wqes} WQEs, {elements} elements", Queue::Srq(*srq))
+            }
+            Self::Cqe { cq, index, bytes } => {
+                write!(f, "{} CQE {index}: {}", Queue::Cq(*cq), cqe::describe(bytes))
+            }
+            Self::Record { queue, value, replayed } => {
+                let verb = if *replayed { "replayed" } else { "holds" };
+                write!(f, "{queue} recovery record {verb} {}", doorbell(*queue, 0, *value))
+            }
+        }
+    }
+}
+
+fn decoded(result: Result<impl fmt::Display, Violation>) -> String {
+    result.map_or_else(|violation| format!("malformed ({violation})"), |wqe| wqe.to_string())
+}
+
+fn doorbell(queue: Queue, register: u16, value: u64) -> String {
+    let value = format::Doorbell(value);
+    match queue {
+        Queue::Cq(_) => {
+            let arm = match value.flags() {
+                0 => "",
+                format::ARM_SOLICITED => ", armed for solicited",
+                _ => ", armed",
+            };
+            format!("consumer {}{arm}", value.consumer())
+        }
+        _ if register == register::IWARP_RQ_FLAGS => format!("flags {:#x}", value.producer()),
+        _ => format!("producer {}", value.producer()),
+    }
 }

@@ -81,3 +81,13 @@ impl fmt::Display for Violation {
         write!(f, "{:?}: {}", self.rule, self.detail)
     }
 }
+
+/// Returns a [`Violation`] of the named rule from the function, unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $rule:ident, $($detail:tt)+) => {
+        if !$holds {
+            return Err($crate::Violation::new($crate::Rule::$rule, format!($($detail)+)));
+        }
+    };
+}
+pub(crate) use require;
