@@ -35,17 +35,22 @@ pub struct Archive {
 impl Archive {
     /// Fetches the lists of `suite`'s binary packages, such as `trixie`'s or `sid`'s.
     pub fn open(sh: &Shell, suite: &str) -> Result<Self> {
-        Self::with_lists(sh, suite, "deb")
+        Self::with_lists(sh, suite, "deb", None)
+    }
+
+    /// As [`Self::open`], for another of Debian's architectures, such as `arm64`.
+    pub fn open_foreign(sh: &Shell, suite: &str, architecture: &str) -> Result<Self> {
+        Self::with_lists(sh, suite, "deb", Some(architecture))
     }
 
     /// Fetches the lists of `suite`'s source packages, for [`Self::upstream_tarball`].
     pub fn open_sources(sh: &Shell, suite: &str) -> Result<Self> {
-        Self::with_lists(sh, suite, "deb-src")
+        Self::with_lists(sh, suite, "deb-src", None)
     }
 
-    fn with_lists(sh: &Shell, suite: &str, kind: &str) -> Result<Self> {
+    fn with_lists(sh: &Shell, suite: &str, kind: &str, foreign: Option<&str>) -> Result<Self> {
         apt::ensure(sh, &["debian-archive-keyring"])?;
-        let dir = workspace::target().join("debian").join(suite).join(kind);
+        let dir = workspace::target().join("debian").join(suite).join(foreign.unwrap_or(kind));
         let archive = Self { suite: suite.to_owned(), dir };
         let dir = &archive.dir;
         for part in ["lists/partial", "cache/archives/partial", "empty", "files"] {
@@ -56,7 +61,9 @@ impl Archive {
         let source = format!("{kind} [{options}] {} {suite} main\n", mirror(sh)?);
         sh.write_file(dir.join("sources.list"), source)?;
         File::create(dir.join("status"))?;
-        sh.write_file(dir.join("apt.conf"), configuration(dir, &cmd!(sh, "id -un").read()?))?;
+        let mut settings = configuration(dir, &cmd!(sh, "id -un").read()?);
+        settings.extend(foreign.map(|name| format!("APT::Architecture \"{name}\";\n")));
+        sh.write_file(dir.join("apt.conf"), settings)?;
         let update = archive.command(sh, "apt-get").args(["-qq", "--error-on=any", "update"]);
         update.run().with_context(|| format!("the mirror did not serve Debian {suite}"))?;
         Ok(archive)
