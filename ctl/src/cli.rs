@@ -2,6 +2,7 @@
 
 use crate::output::EXIT_CODES;
 use clap::{Args, Parser, Subcommand, ValueHint};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 /// Switch the qedr-rs verbs provider on and off, and check it
@@ -21,6 +22,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Show the adapters and which provider serves each
+    ///
+    /// Opens each FastLinQ adapter as any verbs program would, and says why if qedr-rs does not
+    /// serve it. Also shows the rdma-core generation, the DPM modes and windows that the kernel
+    /// grants, and the locked-memory limit.
+    Status,
     /// Make every verbs program use qedr-rs (needs root)
     ///
     /// Appends one line to /etc/libibverbs.d/qedr.driver, and to any other file there that names
@@ -32,6 +39,21 @@ pub enum Command {
     /// Takes out what "qedrctl enable" added, which restores each file byte for byte. Changes that
     /// were made to other lines in the meantime are kept.
     Disable(SwitchOptions),
+    /// Test qedr-rs on your adapters, beside stock libqedr
+    ///
+    /// Runs every opcode, size class and DPM form with each provider, verifies every byte, and
+    /// compares results and latency. It needs neither root nor "qedrctl enable". The report says
+    /// which paths it could not reach, and can be pasted into a bug.
+    ///
+    /// With no adapter named, it runs between the first two whose links are up, or in loopback if
+    /// there is only one or they can't reach each other.
+    Check(CheckOptions),
+    /// One provider's share of a check
+    #[command(hide = true)]
+    Worker {
+        /// What to run, as JSON
+        job: String,
+    },
     /// Write the man pages and shell completions, for packagers
     #[command(hide = true)]
     Generate {
@@ -45,6 +67,26 @@ pub struct SwitchOptions {
     /// Work on the system tree at DIR, such as an image or a chroot
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub root: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct CheckOptions {
+    /// The adapter that sends, such as qedr0; alone, it runs in loopback
+    #[arg(value_hint = ValueHint::Other)]
+    pub adapter: Option<String>,
+    /// Another adapter of this machine, cabled to the first or on the same network
+    #[arg(value_hint = ValueHint::Other)]
+    pub peer: Option<String>,
+    /// On RoCE, the GID of both adapters to use, from "ibv_devinfo -v"
+    #[arg(long, value_name = "N", default_value_t = 0, value_hint = ValueHint::Other)]
+    pub gid_index: u8,
+    /// On iWARP, the adapter's address, then the peer's [default: their interfaces' first]
+    #[arg(long, value_name = "IP[,IP]", value_delimiter = ',', requires = "adapter")]
+    #[arg(value_hint = ValueHint::Other)]
+    pub address: Vec<IpAddr>,
+    /// Try fewer sizes and repeats of every path
+    #[arg(long)]
+    pub quick: bool,
 }
 
 fn exit_codes() -> String {

@@ -1,11 +1,17 @@
 //! `qedrctl`: switches the qedr-rs provider on and off, and checks it.
 
+mod adapter;
+mod check;
 mod cli;
 mod config;
+mod dpm;
 mod library;
+mod loaded;
 mod manual;
 mod output;
+mod status;
 mod switch;
+mod system;
 mod tree;
 
 use anyhow::Result;
@@ -22,8 +28,11 @@ fn main() -> ExitCode {
 
 fn run(command: &Command, format: Format) -> Result<Exit> {
     match command {
+        Command::Status => format.print(&status::survey()?),
         Command::Enable(options) => format.print(&switch::enable(options)?),
         Command::Disable(options) => format.print(&switch::disable(options)?),
+        Command::Check(options) => format.print(&check::run(options)?),
+        Command::Worker { job } => check::work(job).map(|()| Exit::Success),
         Command::Generate { share } => manual::generate(share).map(|()| Exit::Success),
     }
 }

@@ -57,6 +57,23 @@ pub trait Report: Display + Serialize {
     fn exit(&self) -> Exit;
 }
 
+/// A number of bytes, shown in the largest unit that divides it.
+pub struct Bytes(pub u64);
+
+impl Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut units = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter();
+        let fitting = units.find(|&(shift, _)| self.0 != 0 && self.0.trailing_zeros() >= shift);
+        let (shift, unit) = fitting.unwrap_or((0, "B"));
+        write!(f, "{} {unit}", self.0 >> shift)
+    }
+}
+
+/// Writes one row of a two-column list.
+pub fn row(f: &mut fmt::Formatter, label: &str, value: impl Display) -> fmt::Result {
+    writeln!(f, "{label:<16}{value}")
+}
+
 /// Whom the output is for.
 #[derive(Debug, Clone, Copy)]
 pub enum Format {

@@ -4,6 +4,7 @@ pub mod edit;
 pub mod store;
 pub mod syntax;
 
+use crate::library::Provider;
 use crate::tree::Tree;
 use anyhow::{Context, Result, ensure};
 use edit::Content;
@@ -51,6 +52,11 @@ pub fn read(tree: &Tree) -> Result<Vec<File>> {
 /// The contents of `files`, in order.
 pub fn contents(files: &[File]) -> Vec<Content> {
     files.iter().map(|file| file.content.clone()).collect()
+}
+
+/// Whether any of `files` names our provider.
+pub fn is_enabled(files: &[File]) -> bool {
+    edit::any_names(&contents(files), Provider::Ours)
 }
 
 /// Where `qedr.driver` is or would be, still unread.
