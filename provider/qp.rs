@@ -69,17 +69,18 @@ impl<'a> Qp<'a> {
         let &Blueprint { domain, ref cap, signal_all, send_cq, receives } = blueprint;
         let send_size = Size::send(context, cap)?;
         let memory = context.memory(domain.allocator);
-        let (receive, receive_place) = match receives {
-            Some((cq, None)) => {
+        let (receive, receiving) = match receives {
+            Some((_, None)) => {
                 let size = Size::receive(context, cap)?;
                 let (storage, retirer) = Storage::new(size, &memory, Purpose::ReceiveRing)?;
-                (Some(storage), Some(cq.attach(Queue::Receive(retirer))?))
+                (Some(storage), Some(Queue::Receive(retirer)))
             }
-            Some((cq, Some(srq))) => (None, Some(cq.attach_shared(&srq.credits)?)),
+            Some((cq, Some(srq))) => (None, Some(Queue::Shared(cq.completer(&srq.credits)))),
             None => (None, None),
         };
         let (send, retirer) = Storage::new(send_size, &memory, Purpose::SendRing)?;
-        let send_place = send_cq.attach(Queue::Send(retirer))?;
+        let mut send_place = send_cq.attach()?;
+        let mut receive_place = receives.map(|(cq, _)| cq.attach()).transpose()?;
 
         let handle = Handle::new(&send_place, receive_place.as_ref(), context.next_serial());
         let (qp_handle_lo, qp_handle_hi) = handle.halves();
@@ -105,8 +106,10 @@ impl<'a> Qp<'a> {
             .and_then(|bell| Ok((bell, receive.is_some().then(map_receive).transpose()?)))
             .inspect_err(|_| undo())?;
 
-        let attachments = [Some(send_place), receive_place];
-        attachments.iter().flatten().for_each(|place| place.identify(handle, answer.qp_id));
+        send_place.fill(Queue::Send(retirer), handle, answer.qp_id);
+        if let Some((place, queue)) = receive_place.as_mut().zip(receiving) {
+            place.fill(queue, handle, answer.qp_id);
+        }
         let cap = sizing::guaranteed(context, Some(send.size), receive.as_ref().map(|q| q.size));
         let options =
             Options { signal_all, atomics: answer.atomic_supported != 0, xrc: receives.is_none() };
@@ -122,7 +125,7 @@ impl<'a> Qp<'a> {
             cap,
             signal_all,
             state: Mutex::new(IBV_QPS_RESET),
-            attachments,
+            attachments: [Some(send_place), receive_place],
             context,
             _domain: Some(domain.users.add()),
         };

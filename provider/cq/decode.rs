@@ -3,7 +3,6 @@
 //! A CQE is believed only as far as the ledger agrees. It can complete nothing that is not
 //! outstanding, and only a status of 0 with sensible fields is a success.
 
-use super::purge;
 use super::table::{Entry, Queue, Table};
 use crate::context::Context;
 use crate::hw::cqe::{self, Arrival, Cqe, Kind};
@@ -23,13 +22,10 @@ pub struct Step {
 }
 
 /// Retires requests up to the next one that has a completion, and writes that to `out`.
+/// `None` if the CQE is for nothing that is outstanding.
 #[inline(always)]
-pub fn step(context: &Context, table: &Table, cqe: Cqe, out: &mut MaybeUninit<ibv_wc>) -> Step {
-    let decoded = table.find(&cqe).and_then(|(_, entry)| decode(entry, &cqe));
-    let Some((wc, finished)) = decoded else {
-        ignore(context, cqe);
-        return Step { wrote: false, finished: true };
-    };
+pub fn step(context: &Context, table: &Table, cqe: Cqe, out: &mut MaybeUninit<ibv_wc>) -> Option<Step> {
+    let (wc, finished) = decode(table.find(&cqe)?.1, &cqe)?;
     let wrote = wc.is_some();
     if let Some(wc) = wc {
         let wc = out.write(wc);
@@ -37,7 +33,7 @@ pub fn step(context: &Context, table: &Table, cqe: Cqe, out: &mut MaybeUninit<ib
             explain(context, wc);
         }
     }
-    Step { wrote, finished }
+    Some(Step { wrote, finished })
 }
 
 /// Retires all that a CQE covers, with no completion.
@@ -160,12 +156,4 @@ fn explain(context: &Context, wc: &ibv_wc) {
          status {status}, vendor_err {raw}. Likely cause: {cause}",
         context.name,
     );
-}
-
-#[cold]
-#[inline(never)]
-fn ignore(context: &Context, cqe: Cqe) {
-    if !purge::is_tombstone(&cqe) {
-        log!(Warn, "{}: ignored a CQE for no outstanding request: {:x?}", context.name, cqe.0);
-    }
 }

@@ -3,23 +3,29 @@
 //! A CQ keeps a table of the queues that complete into it, and a CQE's handle is a place in that
 //! table, never an address. So no CQE can lead to freed memory, and a poll takes no QP's lock.
 
+mod attachment;
 mod decode;
+mod lobby;
 mod purge;
 mod sizing;
 mod table;
 
+pub use attachment::Attachment;
 pub use sizing::max_completions;
 pub use table::{Handle, Queue};
 
 use crate::context::Context;
 use crate::domain::{Domain, Use, Users};
 use crate::error::Result;
+use crate::hw::cqe::Cqe;
+use crate::log::log;
 use crate::hw::doorbell::{self, Arm};
 use crate::io::cq_ring::{CqRing, ENTRY_BYTES};
 use crate::io::doorbell::Doorbell;
 use crate::io::lock::{Lock, Threads};
 use crate::io::memory::Purpose;
-use crate::queue::credits::Credits;
+use lobby::Lobby;
+use parking_lot::Mutex;
 use decode::Step;
 use kernel_abi::{CreateCqRequest, CreateCqResponse};
 use rdma_core_sys::ibv_wc;
@@ -34,7 +40,10 @@ pub struct Cq<'a> {
     /// Under a lock of its own, so that a program can arm the CQ in the middle of a poll.
     bell: Lock<Bell<'a>>,
     size: Size,
+    lobby: Mutex<Lobby>,
     pub users: Users,
+    /// The XRC SRQs that are being destroyed.
+    leaving: Users,
     context: &'a Context<'a>,
     _domain: Option<Use<'a>>,
 }
@@ -82,7 +91,9 @@ impl<'a> Cq<'a> {
             ring,
             bell: threads.lock(Bell { doorbell, icid: answer.icid, arm: Arm::Nothing }),
             size,
+            lobby: Mutex::default(),
             users: Users::default(),
+            leaving: Users::default(),
             context,
             _domain: domain.map(|domain| domain.users.add()),
         })
@@ -100,7 +111,8 @@ impl<'a> Cq<'a> {
         let mut count = 0;
         while let Some(wc) = out.get_mut(count) {
             let Some(cqe) = head.read() else { break };
-            let Step { wrote, finished } = decode::step(self.context, &reader.table, cqe, wc);
+            let step = decode::step(self.context, &reader.table, cqe, wc);
+            let Step { wrote, finished } = step.unwrap_or_else(|| self.puzzle_over(reader, cqe));
             count += usize::from(wrote);
             if finished {
                 head = head.next();
@@ -111,6 +123,18 @@ impl<'a> Cq<'a> {
             self.give_back(reader);
         }
         count
+    }
+
+    /// Deals with a CQE that completes nothing: either its queue is new, or it is false.
+    #[cold]
+    #[inline(never)]
+    fn puzzle_over(&self, reader: &mut Reader, cqe: Cqe) -> Step {
+        let finished = !self.admit(reader);
+        if finished && !purge::is_tombstone(&cqe) {
+            let name = self.context.name;
+            log!(Warn, "{name}: ignored a CQE for no outstanding request: {:x?}", cqe.0);
+        }
+        Step { wrote: false, finished }
     }
 
     /// Tells the adapter which entries it may use again.
@@ -132,25 +156,9 @@ impl<'a> Cq<'a> {
         self.bell.lock().arm = Arm::Nothing;
     }
 
-    pub fn attach(&'a self, queue: Queue) -> Result<Attachment<'a>> {
-        let slot = self.reader.lock().table.insert(queue)?;
-        Ok(Attachment { cq: self, slot, _cq: self.users.add() })
-    }
-
-    /// Attaches the receiving side of a QP that takes its receives from an SRQ.
-    pub fn attach_shared(&'a self, credits: &Credits) -> Result<Attachment<'a>> {
-        self.attach(Queue::Shared(credits.completer(self.address())))
-    }
-
-    /// Attaches an XRC SRQ, whose CQEs carry its number instead of a handle.
-    pub fn attach_xrc(&'a self, credits: &Credits, srq: u16) -> Result<Attachment<'a>> {
-        let attachment = self.attach(Queue::Xrc(credits.completer(self.address()), srq))?;
-        let named = self.reader.lock().table.name_xrc(srq, attachment.slot);
-        named.map(|()| attachment)
-    }
-
-    fn address(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+    /// Moves new queues into the table, and says whether there were any.
+    fn admit(&self, reader: &mut Reader) -> bool {
+        self.lobby.lock().admit(&mut reader.table)
     }
 }
 
@@ -161,38 +169,5 @@ impl Bell<'_> {
         let consumed = ring.consumed();
         self.doorbell.ring_after_reads(doorbell::consumer(self.icid, self.arm, consumed));
         consumed
-    }
-}
-
-/// A queue's place in a CQ's table. Dropping it removes the queue's completions as well.
-pub struct Attachment<'a> {
-    cq: &'a Cq<'a>,
-    slot: u16,
-    _cq: Use<'a>,
-}
-
-impl Attachment<'_> {
-    /// Starts accepting CQEs that carry `handle`.
-    pub fn identify(&self, handle: Handle, qp_num: u32) {
-        self.cq.reader.lock().table.identify(self.slot, handle, qp_num);
-    }
-
-    pub fn discard_completions(&self) {
-        self.cq.purge(&mut self.cq.reader.lock(), self.slot);
-    }
-
-    /// Discards the queue's completions, and forgets its outstanding requests.
-    pub fn rewind(&self) {
-        let mut reader = self.cq.reader.lock();
-        self.cq.purge(&mut reader, self.slot);
-        reader.table.rewind(self.slot);
-    }
-}
-
-impl Drop for Attachment<'_> {
-    fn drop(&mut self) {
-        let mut reader = self.cq.reader.lock();
-        self.cq.purge(&mut reader, self.slot);
-        reader.table.remove(self.slot);
     }
 }

@@ -66,7 +66,8 @@ impl Cq<'_> {
         let head = self.ring.head().index;
         let mut position = self.ring.at(reader.backlog.linked.max(head));
         while let Some(cqe) = position.read() {
-            if let Some((slot, _)) = reader.table.find(&cqe) {
+            let find = |reader: &Reader| reader.table.find(&cqe).map(|(slot, _)| slot);
+            if let Some(slot) = find(reader).or_else(|| self.admit(reader).then(|| find(reader))?) {
                 let previous = reader.table.entry(slot).newest.replace(position.index);
                 let back = previous.and_then(|index| u32::try_from(position.index - index).ok());
                 position.overwrite(cqe.with_spare(back.unwrap_or(0)));

@@ -1,13 +1,12 @@
 //! The queues that complete into one CQ, found by the handle in a CQE.
 
 use super::Attachment;
-use crate::error::{Errno, Result};
 use crate::hw::cqe::{Cqe, Kind};
 use crate::io::ledger::Retirer;
 use crate::queue::credits::Completer;
 
 /// No entry has this slot.
-const NO_SLOT: u16 = u16::MAX;
+pub(super) const NO_SLOT: u16 = u16::MAX;
 
 /// What a QP's CQEs carry: its slot in its send CQ, its slot in its receive CQ, and a serial.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,8 +47,7 @@ pub enum Queue {
     Shared(Completer),
     /// An XRC SRQ, and its number.
     Xrc(Completer, u16),
-    /// None, and the next slot like it.
-    Vacant(Option<u16>),
+    Vacant,
 }
 
 #[repr(align(64))]
@@ -61,13 +59,23 @@ pub(super) struct Entry {
     pub newest: Option<u64>,
 }
 
+impl Entry {
+    pub fn new(queue: Queue, handle: Handle, qp_num: u32) -> Self {
+        Self { handle, qp_num, queue, newest: None }
+    }
+
+    fn vacant() -> Self {
+        Self::new(Queue::Vacant, Handle::NONE, 0)
+    }
+}
+
+/// Its vectors grow only into memory that the lobby has reserved.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Table {
-    entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     /// The slot of each XRC SRQ, by its number.
-    xrc_slots: Vec<u16>,
-    vacant: Option<u16>,
+    pub xrc_slots: Vec<u16>,
 }
 
 impl Table {
@@ -80,7 +88,7 @@ impl Table {
         match cqe.kind() {
             Kind::Send => by_handle(handle.send_slot()),
             Kind::Receive | Kind::SharedReceive => by_handle(handle.receive_slot()),
-            Kind::XrcReceive => entry(*self.xrc_slots.get(usize::from(cqe.xrc_srq()))?),
+            Kind::XrcReceive => entry(self.xrc_slot(cqe.xrc_srq())?),
         }
     }
 
@@ -88,32 +96,20 @@ impl Table {
         &mut self.entries[usize::from(slot)]
     }
 
-    pub fn insert(&mut self, queue: Queue) -> Result<u16> {
-        let entry = Entry { handle: Handle::NONE, qp_num: 0, queue, newest: None };
-        if let Some(slot) = self.vacant {
-            if let Queue::Vacant(next) = std::mem::replace(self.entry(slot), entry).queue {
-                self.vacant = next;
-            }
-            return Ok(slot);
+    #[inline(always)]
+    pub fn xrc_slot(&self, srq: u16) -> Option<u16> {
+        self.xrc_slots.get(usize::from(srq)).copied().filter(|&slot| slot != NO_SLOT)
+    }
+
+    pub fn insert(&mut self, slot: u16, entry: Entry) {
+        fn put<T>(vector: &mut Vec<T>, index: u16, value: T, blank: impl FnMut() -> T) {
+            vector.resize_with(vector.len().max(usize::from(index) + 1), blank);
+            vector[usize::from(index)] = value;
         }
-        let slot = u16::try_from(self.entries.len()).ok().filter(|&slot| slot != NO_SLOT);
-        let slot = slot.ok_or(Errno::NO_MEMORY)?;
-        self.entries.try_reserve(1).map_err(|_| Errno::NO_MEMORY)?;
-        self.entries.push(entry);
-        Ok(slot)
-    }
-
-    pub fn identify(&mut self, slot: u16, handle: Handle, qp_num: u32) {
-        let entry = self.entry(slot);
-        (entry.handle, entry.qp_num) = (handle, qp_num);
-    }
-
-    pub fn name_xrc(&mut self, srq: u16, slot: u16) -> Result<()> {
-        let len = self.xrc_slots.len().max(usize::from(srq) + 1);
-        self.xrc_slots.try_reserve(len - self.xrc_slots.len()).map_err(|_| Errno::NO_MEMORY)?;
-        self.xrc_slots.resize(len, NO_SLOT);
-        self.xrc_slots[usize::from(srq)] = slot;
-        Ok(())
+        if let Queue::Xrc(_, srq) = entry.queue {
+            put(&mut self.xrc_slots, srq, slot, || NO_SLOT);
+        }
+        put(&mut self.entries, slot, entry, Entry::vacant);
     }
 
     pub fn rewind(&mut self, slot: u16) {
@@ -123,12 +119,10 @@ impl Table {
     }
 
     pub fn remove(&mut self, slot: u16) {
-        let vacant = Queue::Vacant(self.vacant.replace(slot));
-        self.identify(slot, Handle::NONE, 0);
-        if let Queue::Xrc(_, srq) = std::mem::replace(&mut self.entry(slot).queue, vacant) {
-            // The kernel may already have given the number to another thread's new SRQ.
-            if let Some(named) = self.xrc_slots.get_mut(usize::from(srq)).filter(|s| **s == slot) {
-                *named = NO_SLOT;
+        if let Queue::Xrc(_, srq) = std::mem::replace(self.entry(slot), Entry::vacant()).queue {
+            // The number may already be that of another thread's new SRQ.
+            if self.xrc_slot(srq) == Some(slot) {
+                self.xrc_slots[usize::from(srq)] = NO_SLOT;
             }
         }
     }

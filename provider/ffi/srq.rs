@@ -112,6 +112,7 @@ pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_i
 pub unsafe extern "C" fn destroy_srq(srq: *mut ibv_srq) -> c_int {
     // SAFETY: the verbs contract, and the kernel has let go of it before it is freed.
     status("ibv_destroy_srq", || unsafe {
+        let _leaving = body(srq).xrc.as_ref().map(|(_, attachment)| attachment.leaving());
         command!(ibv_cmd_destroy_srq(srq)).map(|()| object::free(srq))
     })
 }

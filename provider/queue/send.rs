@@ -219,6 +219,7 @@ impl<'a> SendQueue<'a> {
             burst::legacy(doorbell, wqe, |word| out.store(word));
         }
         drop(out);
+        // Not sooner: a replay must not run the request from the ring with its burst still to come.
         self.work.doorbell.record(doorbell);
     }
 }
