@@ -24,7 +24,12 @@ pub struct Step {
 /// Retires requests up to the next one that has a completion, and writes that to `out`.
 /// `None` if the CQE is for nothing that is outstanding.
 #[inline(always)]
-pub fn step(context: &Context, table: &Table, cqe: Cqe, out: &mut MaybeUninit<ibv_wc>) -> Option<Step> {
+pub fn step(
+    context: &Context,
+    table: &Table,
+    cqe: Cqe,
+    out: &mut MaybeUninit<ibv_wc>,
+) -> Option<Step> {
     let (wc, finished) = decode(table.find(&cqe)?.1, &cqe)?;
     let wrote = wc.is_some();
     if let Some(wc) = wc {
