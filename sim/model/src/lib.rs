@@ -28,6 +28,8 @@ mod probe;
 mod queue;
 pub mod register;
 mod table;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod trace;
 mod violation;
