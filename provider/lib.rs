@@ -28,3 +28,6 @@ mod io;
 mod log;
 mod qp;
 mod queue;
+
+#[cfg(feature = "exercise")]
+pub use ffi::exercise;

@@ -74,6 +74,7 @@ impl Cq<'_> {
             } else {
                 // It must not come to mean something when a new queue takes the slot.
                 position.overwrite(TOMBSTONE);
+                reader.backlog.tombstones += 1;
             }
             position = position.next();
         }

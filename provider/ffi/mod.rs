@@ -9,6 +9,8 @@ mod cq;
 mod cq_ex;
 mod domain;
 mod driver;
+#[cfg(any(test, feature = "exercise"))]
+pub mod exercise;
 mod mr;
 mod object;
 mod post;

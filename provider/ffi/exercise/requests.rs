@@ -1,0 +1,269 @@
+//! Lists of good and bad send requests, against an encoder that works a byte at a time.
+
+use super::Input;
+use super::stage::{ICID, SQ_DOORBELL, Stage};
+use crate::context::Protocol;
+use crate::ffi::object::{self, body};
+use crate::ffi::{cq::poll_cq, post::post_send};
+use crate::hw::cqe::Cqe;
+use rdma_core_sys::*;
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::ptr::null_mut;
+
+/// The verbs opcode of each WQE type.
+const OPCODES: [ibv_wr_opcode; 8] = [
+    IBV_WR_SEND,
+    IBV_WR_SEND_WITH_IMM,
+    IBV_WR_SEND_WITH_INV,
+    IBV_WR_RDMA_WRITE,
+    IBV_WR_RDMA_WRITE_WITH_IMM,
+    IBV_WR_RDMA_READ,
+    IBV_WR_ATOMIC_CMP_AND_SWP,
+    IBV_WR_ATOMIC_FETCH_AND_ADD,
+];
+
+/// A request, with inline pieces in allocations of their own so that a sanitiser sees overruns.
+#[derive(Default)]
+struct Request {
+    opcode: u32,
+    flags: u32,
+    tag: u32,
+    srq: u32,
+    remote: (u64, u32),
+    operands: (u64, u64),
+    count: c_int,
+    sges: Vec<ibv_sge>,
+    pieces: Vec<Vec<u8>>,
+}
+
+impl Request {
+    fn new(input: &mut Input) -> Self {
+        let mut this = Self {
+            opcode: if input.one_in(20) {
+                input.u32() >> input.below(32)
+            } else {
+                OPCODES[input.below(8)]
+            },
+            flags: if input.one_in(20) { input.u32() } else { input.below(16) as u32 },
+            tag: input.u32(),
+            srq: input.u32(),
+            remote: (input.u64(), input.u32()),
+            operands: (input.u64(), input.u64()),
+            count: if input.one_in(2) { 1 } else { input.below(7) as c_int - 1 },
+            ..Self::default()
+        };
+        for _ in 0..this.count {
+            let mut sge = ibv_sge {
+                addr: input.u64(),
+                length: input.u32() >> input.below(32),
+                lkey: input.u32(),
+            };
+            if this.is_inline() {
+                sge.length = (input.below(140) + input.below(140)) as u32 >> input.below(5);
+                this.pieces.push((0..sge.length).map(|at| (at ^ sge.lkey) as u8 | 1).collect());
+                sge.addr = this.pieces.last().unwrap().as_ptr().expose_provenance() as u64;
+            }
+            this.sges.push(sge);
+        }
+        this
+    }
+
+    fn kind(&self) -> Option<usize> {
+        OPCODES.iter().position(|&opcode| opcode == self.opcode)
+    }
+
+    fn is_inline(&self) -> bool {
+        self.flags & IBV_SEND_INLINE != 0 && self.kind().is_some_and(|kind| kind < 5)
+    }
+
+    fn length(&self) -> u64 {
+        self.sges.iter().map(|sge| u64::from(sge.length)).sum()
+    }
+
+    fn raw(&mut self) -> ibv_send_wr {
+        let (opcode, send_flags, num_sge) = (self.opcode, self.flags, self.count);
+        let sg_list = if self.sges.is_empty() { null_mut() } else { self.sges.as_mut_ptr() };
+        let mut wr = ibv_send_wr { opcode, send_flags, sg_list, num_sge, ..Default::default() };
+        (wr.__bindgen_anon_1.imm_data, wr.qp_type.xrc.remote_srqn) = (self.tag, self.srq);
+        if self.kind() < Some(6) {
+            (wr.wr.rdma.remote_addr, wr.wr.rdma.rkey) = self.remote;
+        } else {
+            (wr.wr.atomic.remote_addr, wr.wr.atomic.rkey) = self.remote;
+            (wr.wr.atomic.compare_add, wr.wr.atomic.swap) = self.operands;
+        }
+        wr
+    }
+
+    /// The tag as it goes on the wire.
+    fn wire_tag(&self) -> Vec<u8> {
+        match self.kind() {
+            Some(1 | 4) => self.tag.to_ne_bytes().into(),
+            Some(2) => self.tag.to_be_bytes().into(),
+            _ => vec![],
+        }
+    }
+
+    /// `None` if the request is invalid.
+    fn wqe(&self, xrc: bool, max_inline: u64, previous: u8) -> Option<Vec<u8>> {
+        let (kind, length) = (self.kind().filter(|_| self.count >= 0)?, self.length());
+        let valid = match kind {
+            6 | 7 => self.count == 1,
+            _ if self.is_inline() => length <= max_inline,
+            _ => self.count <= 4 && length <= 1 << 31,
+        };
+        valid.then_some(())?;
+        let mut wqe: Vec<_> = self.wire_tag().into_iter().rev().collect();
+        wqe.resize(4, 0);
+        wqe.extend((if kind < 6 { length as u32 } else { 0 }).to_le_bytes());
+        wqe.extend((if xrc { self.srq } else { 0 }).to_le_bytes());
+        let bit = |flag, to: u8| if self.flags & flag != 0 { to } else { 0 };
+        let flags = bit(IBV_SEND_SIGNALED, 1) | bit(IBV_SEND_FENCE, 2) | bit(IBV_SEND_SOLICITED, 8);
+        wqe.extend([
+            kind as u8,
+            flags | u8::from(self.is_inline() && length > 0) << 4,
+            0,
+            previous,
+        ]);
+        let (addr, key) = if kind < 3 { (0, 0) } else { self.remote };
+        wqe.extend([addr, key.into()].map(u64::to_le_bytes).concat());
+        match kind {
+            6 => wqe.extend([self.operands.0, self.operands.1].map(u64::to_le_bytes).concat()),
+            7 => wqe.extend([0, self.operands.0].map(u64::to_le_bytes).concat()),
+            _ => {}
+        }
+        if self.is_inline() {
+            let mut data = self.pieces.concat();
+            data.resize(data.len().next_multiple_of(16), 0);
+            wqe.extend(reversed_words(&data));
+        } else {
+            for sge in &self.sges {
+                wqe.extend(
+                    [
+                        &sge.length.to_le_bytes()[..],
+                        &sge.addr.to_le_bytes(),
+                        &sge.lkey.to_le_bytes(),
+                    ]
+                    .concat(),
+                );
+            }
+        }
+        wqe[14] = (wqe.len() / 16) as u8;
+        Some(wqe)
+    }
+
+    /// The burst after its first four bytes, if this request on an idle queue gets one.
+    fn burst(&self, wqe: &[u8], enhanced: bool) -> Option<Vec<u8>> {
+        let (params, mut payload) = if self.is_inline() {
+            let kind = self.kind().filter(|_| enhanced)?;
+            let (addr, key) = self.remote;
+            let reth = [
+                &addr.to_be_bytes()[..],
+                &key.to_be_bytes(),
+                &(self.length() as u32).to_be_bytes(),
+            ]
+            .concat();
+            let payload =
+                [if kind < 3 { vec![] } else { reth }, self.wire_tag(), self.pieces.concat()]
+                    .concat();
+            let flags = u32::from(wqe[13] & 1) << 30 | u32::from(wqe[13] >> 3 & 1) << 29 | 1 << 28;
+            (
+                1 << 6
+                    | [0x04, 0x05, 0x17, 0x0a, 0x0b][kind] << 8
+                    | (payload.len() as u32) << 16
+                    | flags,
+                payload,
+            )
+        } else {
+            (self.kind()? >= 6 || self.length() <= 8192).then(|| (0, reversed_words(wqe)))?
+        };
+        payload.resize(payload.len().next_multiple_of(8), 0);
+        Some([&(params | (1 + payload.len() as u32 / 8)).to_le_bytes()[..], &payload].concat())
+    }
+}
+
+fn reversed_words(bytes: &[u8]) -> Vec<u8> {
+    bytes.chunks(8).flat_map(|word| word.iter().rev()).copied().collect()
+}
+
+pub fn requests(bytes: &[u8]) {
+    let mut input = Input(bytes);
+    let (iwarp, xrc, depth) = (input.one_in(4), input.one_in(4), 1 + input.below(200));
+    let (protocol, dpm) = if iwarp { (Protocol::Iwarp, 0x14) } else { (Protocol::Roce, 0x1b) };
+    let stage = Stage::new(protocol, dpm);
+    let cap = ibv_qp_cap { max_send_wr: depth as u32, ..Default::default() };
+    let (qp, asked) = stage.qp(1, cap, (!xrc).then_some(None));
+    let handle = u64::from(asked.qp_handle_hi) << 32 | u64::from(asked.qp_handle_lo);
+    let ring = std::ptr::with_exposed_provenance::<u8>(asked.sq_addr as usize);
+    let (ring_len, retire_chances) = (asked.sq_len as usize, 1 + input.below(8).pow(2));
+
+    // Each outstanding WQE, and where it starts.
+    let mut outstanding = VecDeque::<(usize, Vec<u8>)>::new();
+    let (mut at, mut posted, mut previous, mut cqes) = (0, 0u16, 0, 0);
+    while !input.0.is_empty() {
+        let count = if input.one_in(2) { 1 } else { 1 + input.below(6) };
+        let mut list: Vec<_> = (0..count).map(|_| Request::new(&mut input)).collect();
+        let (was_idle, mut accepted, mut errno) = (outstanding.is_empty(), 0, 0);
+        for request in &list {
+            let used: usize = outstanding.iter().map(|(_, wqe)| wqe.len()).sum();
+            match request.wqe(xrc, protocol.max_inline() as u64, previous) {
+                None => errno = libc::EINVAL,
+                Some(wqe) if outstanding.len() == depth || used + wqe.len() > ring_len => {
+                    errno = libc::ENOMEM
+                }
+                Some(wqe) => {
+                    let start = at;
+                    (at, previous) = ((at + wqe.len()) % ring_len, wqe[14]);
+                    (posted, accepted) = (posted.wrapping_add(1), accepted + 1);
+                    outstanding.push_back((start, wqe));
+                    continue;
+                }
+            }
+            break;
+        }
+
+        let mut raw: Vec<_> = list.iter_mut().map(Request::raw).collect();
+        let (first, mut bad) = (raw.as_mut_ptr(), null_mut());
+        // SAFETY: the requests are whole, and the ring is the QP's, which is alive.
+        let ring = unsafe {
+            (1..count).for_each(|index| (*first.add(index - 1)).next = first.add(index));
+            assert_eq!(post_send(qp, first, &mut bad), errno);
+            assert!(errno == 0 || bad == first.add(accepted));
+            std::slice::from_raw_parts(ring, ring_len)
+        };
+        for (start, wqe) in outstanding.iter().take(2).chain(outstanding.iter().rev().take(6)) {
+            let in_ring: Vec<_> =
+                (0..wqe.len()).map(|byte| ring[(start + byte) % ring_len]).collect();
+            assert_eq!(&in_ring, wqe);
+        }
+
+        let mut expected = [0; 1024];
+        if accepted > 0 {
+            let value = u32::from(ICID) | u32::from(posted) << 16;
+            let alone = (was_idle && accepted == 1).then(|| &outstanding[0].1);
+            let burst = alone.and_then(|wqe| list[0].burst(wqe, !iwarp && !xrc));
+            let start = if burst.is_some() { 0 } else { SQ_DOORBELL as usize };
+            let stores = [value.to_le_bytes().into(), burst.unwrap_or_default()].concat();
+            expected[start..start + stores.len()].copy_from_slice(&stores);
+            assert_eq!(stage.sq_record(), value.into());
+        }
+        assert_eq!(stage.take_doorbells(), expected);
+
+        if input.one_in(retire_chances) && !outstanding.is_empty() {
+            let left = if input.one_in(2) { input.below(outstanding.len()) } else { 0 };
+            let retired = outstanding.drain(..outstanding.len() - left);
+            let signaled = retired.filter(|(_, wqe)| wqe[13] & 1 != 0).count();
+            let mut found = vec![ibv_wc::default(); 256];
+            // SAFETY: the CQ is alive, and there are that many slots.
+            unsafe {
+                let cqe = Cqe([posted.wrapping_sub(left as u16).into(), handle, 0, 0]);
+                body(stage.cq).ring.at(cqes).overwrite(cqe);
+                assert_eq!(poll_cq(stage.cq, 256, found.as_mut_ptr()), signaled as c_int);
+            }
+            cqes += 1;
+            stage.take_doorbells();
+        }
+    }
+    // SAFETY: the QP is not used again.
+    unsafe { object::free(qp) };
+}
