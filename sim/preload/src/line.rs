@@ -1,0 +1,162 @@
+//! The process's socket to the supervisor.
+//!
+//! This runs inside the fault handler, so it allocates nothing. It uses raw system calls, which
+//! are not cancellation points: a thread cannot vanish while it holds the line.
+
+use crate::{errno, files};
+use libc::c_int;
+use qedr_sim_link::{FAILURE_STATUS, Reply, Request, SOCKET_VARIABLE};
+use std::cell::UnsafeCell;
+use std::ffi::CStr;
+use std::mem::zeroed;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::ptr::null_mut;
+use std::sync::Once;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use zerocopy::IntoBytes;
+
+struct Lock(UnsafeCell<libc::pthread_mutex_t>);
+// SAFETY: only the pthread calls touch the mutex.
+unsafe impl Sync for Lock {}
+
+static LOCK: Lock = Lock(UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER));
+static SOCKET: AtomicI32 = AtomicI32::new(-1);
+/// Tells the socket from another file, should the program close it and reuse its number.
+static SOCKET_INODE: AtomicU64 = AtomicU64::new(0);
+
+extern "C" fn lock() {
+    // SAFETY: the mutex is initialised and never moves.
+    unsafe { libc::pthread_mutex_lock(LOCK.0.get()) };
+}
+
+extern "C" fn unlock() {
+    // SAFETY: as in `lock`, which this thread has called.
+    unsafe { libc::pthread_mutex_unlock(LOCK.0.get()) };
+}
+
+/// The supervisor knows a process by its socket, so a child needs its own.
+extern "C" fn after_fork_in_child() {
+    if let Some(socket) = connected_socket() {
+        // SAFETY: the descriptor is ours.
+        unsafe { libc::syscall(libc::SYS_close, socket) };
+    }
+    SOCKET.store(-1, Relaxed);
+    unlock();
+}
+
+fn connected_socket() -> Option<c_int> {
+    let socket = SOCKET.load(Relaxed);
+    (files::inode(socket)? == SOCKET_INODE.load(Relaxed)).then_some(socket)
+}
+
+/// Ends a process that has lost its kernel and its adapter.
+pub fn die(message: &str) -> ! {
+    // SAFETY: the buffer is valid for its length.
+    unsafe {
+        libc::syscall(libc::SYS_write, 2, message.as_ptr(), message.len());
+        libc::_exit(FAILURE_STATUS.into())
+    }
+}
+
+fn connect() -> Result<c_int, c_int> {
+    // SAFETY: `getenv` returns null or a C string, and the address is valid for the length given.
+    unsafe {
+        let name = libc::getenv(SOCKET_VARIABLE.as_ptr());
+        if name.is_null() {
+            return Err(libc::ENOENT);
+        }
+        let mut address: libc::sockaddr_un = zeroed();
+        address.sun_family = libc::AF_UNIX.try_into().unwrap_or_default();
+        let name = CStr::from_ptr(name).to_bytes();
+        let name = &name[..name.len().min(address.sun_path.len() - 1)];
+        address.sun_path[1..=name.len()].as_mut_bytes().copy_from_slice(name);
+        let length = size_of::<libc::sa_family_t>() + 1 + name.len();
+
+        let socket = libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0);
+        if socket < 0 {
+            return Err(errno());
+        }
+        if libc::syscall(libc::SYS_connect, socket, &raw const address, length) != 0 {
+            libc::syscall(libc::SYS_close, socket);
+            return Err(libc::ENODEV);
+        }
+        SOCKET.store(socket, Relaxed);
+        SOCKET_INODE.store(files::inode(socket).unwrap_or(0), Relaxed);
+        Ok(socket)
+    }
+}
+
+/// A successful reply's value, and the descriptor that came with it.
+pub type Answer = (u64, Option<OwnedFd>);
+
+/// This thread's turn on the line.
+pub struct Line(());
+
+impl Line {
+    /// Waits for the line. Signals must be blocked, as a handler might want it too.
+    pub fn take() -> Self {
+        static FORK_HANDLERS: Once = Once::new();
+        FORK_HANDLERS.call_once(|| {
+            // SAFETY: the handlers live as long as the process.
+            unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(after_fork_in_child)) };
+        });
+        lock();
+        Self(())
+    }
+
+    /// Sends a request and waits for its reply.
+    pub fn call(&self, request: &Request) -> Result<Answer, c_int> {
+        let socket = connected_socket().map_or_else(connect, Ok)?;
+        let mut reply = Reply::default();
+        let mut part =
+            libc::iovec { iov_base: (&raw mut reply).cast(), iov_len: size_of::<Reply>() };
+        let mut control = [0u64; 4];
+        // SAFETY: every buffer outlives the calls, and the kernel lays out the control message.
+        unsafe {
+            let mut message: libc::msghdr = zeroed();
+            message.msg_iov = &raw mut part;
+            message.msg_iovlen = 1;
+            message.msg_control = control.as_mut_ptr().cast();
+            message.msg_controllen = size_of_val(&control);
+            let (bytes, flags) = (request.as_bytes(), libc::MSG_NOSIGNAL);
+            libc::syscall(libc::SYS_sendto, socket, bytes.as_ptr(), bytes.len(), flags, 0i64, 0i64);
+            let received = loop {
+                let flags = libc::MSG_CMSG_CLOEXEC;
+                let received = libc::syscall(libc::SYS_recvmsg, socket, &raw mut message, flags);
+                if received >= 0 || errno() != libc::EINTR {
+                    break received;
+                }
+            };
+            if received.try_into() != Ok(size_of::<Reply>()) {
+                die("qedr-sim: the simulator has ended, so this process ends too\n");
+            }
+            let descriptor = libc::CMSG_FIRSTHDR(&message).as_ref().map(|header| {
+                OwnedFd::from_raw_fd(libc::CMSG_DATA(header).cast::<c_int>().read_unaligned())
+            });
+            match reply.errno {
+                0 if message.msg_flags & libc::MSG_CTRUNC != 0 => Err(libc::EMFILE),
+                0 => Ok((reply.value, descriptor)),
+                errno => Err(errno),
+            }
+        }
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        unlock();
+    }
+}
+
+/// Makes one call from ordinary code. Like a quick system call, it is not interrupted.
+pub fn call(request: &Request) -> Result<Answer, c_int> {
+    let set_mask = |mask: &u64, previous: *mut u64| {
+        // SAFETY: the kernel's signal set is one word, and `previous` is null or a local.
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, mask, previous, 8u64) };
+    };
+    let mut previous = 0;
+    set_mask(&u64::MAX, &raw mut previous);
+    let answer = Line::take().call(request);
+    set_mask(&previous, null_mut());
+    answer
+}

@@ -1,0 +1,123 @@
+//! The way to the programs' memory, for the kernel's copies and for the adapters' DMA.
+//!
+//! A [`Space`] is never reused, unlike a process id, so no write can reach a stranger.
+
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use nix::unistd::Pid;
+use qedr_model::{Event, Host, Space, Unreachable};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{IoSlice, IoSliceMut};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::rc::Rc;
+
+/// A running program.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Process {
+    pub pid: Pid,
+    /// Its memory, until it exits or runs another program.
+    pub space: Space,
+}
+
+fn remote(address: u64, len: usize) -> RemoteIoVec {
+    RemoteIoVec { base: usize::try_from(address).unwrap_or(usize::MAX), len }
+}
+
+fn whole(copied: nix::Result<usize>, wanted: usize) -> nix::Result<()> {
+    if copied? == wanted { Ok(()) } else { Err(Errno::EFAULT) }
+}
+
+fn read(pid: Pid, address: u64, buffer: &mut [u8]) -> nix::Result<()> {
+    let length = buffer.len();
+    whole(process_vm_readv(pid, &mut [IoSliceMut::new(buffer)], &[remote(address, length)]), length)
+}
+
+impl Process {
+    /// As `copy_from_user`.
+    pub fn read(self, address: u64, buffer: &mut [u8]) -> nix::Result<()> {
+        read(self.pid, address, buffer)
+    }
+
+    /// As `copy_to_user`.
+    pub fn write(self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        let place = [remote(address, bytes.len())];
+        whole(process_vm_writev(self.pid, &[IoSlice::new(bytes)], &place), bytes.len())
+    }
+
+    /// The C string at `address`, if there is one.
+    pub fn read_string(self, address: u64) -> Option<OsString> {
+        // A copy that runs into unmapped memory stops short.
+        let mut bytes = vec![0; 4096];
+        let place = [remote(address, bytes.len())];
+        let copied = process_vm_readv(self.pid, &mut [IoSliceMut::new(&mut bytes)], &place).ok()?;
+        bytes.truncate(bytes[..copied].iter().position(|&byte| byte == 0)?);
+        Some(OsString::from_vec(bytes))
+    }
+}
+
+/// The device and the inode of what a process has open as `fd`.
+pub fn open_file(pid: Pid, fd: i32) -> nix::Result<(u64, u64)> {
+    let file = fs::metadata(format!("/proc/{pid}/fd/{fd}")).map_err(|_| Errno::EBADF)?;
+    Ok((file.dev(), file.ino()))
+}
+
+/// What lies behind a [`Space`].
+pub enum Memory {
+    Process(Pid),
+    /// The pages that a context's recovery records are on.
+    Kernel(Rc<File>),
+}
+
+/// The model's host.
+#[derive(Default)]
+pub struct Bus {
+    spaces: HashMap<Space, Memory>,
+    last_space: Space,
+    /// Those that the kernel has yet to act on.
+    pub events: Vec<Event>,
+}
+
+impl Bus {
+    /// Lets the adapters reach `memory`.
+    pub fn attach(&mut self, memory: Memory) -> Space {
+        self.last_space += 1;
+        self.spaces.insert(self.last_space, memory);
+        self.last_space
+    }
+
+    /// Ends that.
+    pub fn detach(&mut self, space: Space) {
+        self.spaces.remove(&space);
+    }
+}
+
+impl Host for Bus {
+    fn read(&mut self, space: Space, address: u64, buffer: &mut [u8]) -> Result<(), Unreachable> {
+        match self.spaces.get(&space).ok_or(Unreachable)? {
+            Memory::Process(pid) => read(*pid, address, buffer).map_err(|_| Unreachable),
+            Memory::Kernel(file) => file.read_exact_at(buffer, address).map_err(|_| Unreachable),
+        }
+    }
+
+    fn write(&mut self, space: Space, mut pieces: &[(u64, &[u8])]) {
+        let Some(&Memory::Process(pid)) = self.spaces.get(&space) else { return };
+        // Linux copies one piece after another, and stops at the first that fails.
+        while !pieces.is_empty() {
+            let local: Vec<_> = pieces.iter().map(|(_, bytes)| IoSlice::new(bytes)).collect();
+            let places: Vec<_> =
+                pieces.iter().map(|&(at, bytes)| remote(at, bytes.len())).collect();
+            let mut written = process_vm_writev(pid, &local, &places).unwrap_or(0);
+            let failed = pieces.iter().position(|(_, bytes)| {
+                written.checked_sub(bytes.len()).map(|rest| written = rest).is_none()
+            });
+            pieces = failed.map_or(&[], |failed| &pieces[failed + 1..]);
+        }
+    }
+
+    fn event(&mut self, event: Event) {
+        self.events.push(event);
+    }
+}

@@ -1,0 +1,80 @@
+//! Completion queues and their channels.
+
+use super::abi::{
+    CreateCq, CreateCqResponse, ExtendedCreateCq, ExtendedCreateCqResponse, ExtendedTail, Handle,
+    Nothing,
+};
+use super::objects::{Kind, Object};
+use super::{Call, command::Command, context::COMPLETION_VECTORS, mappings::PAGE_SIZE};
+use crate::kernel::{Returned, require};
+use crate::{bus, machine::MAX_CQE};
+use kernel_abi::{CreateCqRequest, CreateCqResponse as DriverResponse};
+use nix::errno::Errno::{EBADF, EINVAL, EOPNOTSUPP};
+use qedr_model::{CqParams, Queue, register};
+use zerocopy::IntoBytes;
+
+const CQE_SIZE: u64 = 32;
+
+impl Call<'_> {
+    pub(super) fn create_channel(&mut self, command: &Command) -> nix::Result<Returned> {
+        let (Nothing {}, parts) = command.split()?;
+        parts.respond(&Handle::default())?;
+        let (file, reader) = self.platform.pipes.open()?;
+        self.shared.channels.insert(file, self.caller.process.pid);
+        Ok(Returned { value: parts.response, file: Some(reader) })
+    }
+
+    pub(super) fn create_cq(&mut self, command: &Command) -> nix::Result<()> {
+        let (request, parts) = command.split()?;
+        let (core, driver) = self.make_cq(request, 0, parts.driver_request())?;
+        parts.respond_with(&core, driver.as_bytes())
+    }
+
+    pub(super) fn create_cq_extended(&mut self, command: &Command) -> nix::Result<()> {
+        let (ExtendedCreateCq { base, flags, reserved }, parts) = command.split()?;
+        require(base.comp_mask == 0 && reserved == 0, EINVAL)?;
+        let (base, driver) = self.make_cq(base, flags, parts.driver_request())?;
+        let tail = ExtendedTail { comp_mask: 0, response_length: parts.response_length() };
+        parts.respond_with(&ExtendedCreateCqResponse { base, tail }, driver.as_bytes())
+    }
+
+    fn make_cq(
+        &mut self,
+        request: CreateCq,
+        flags: u32,
+        buffer: CreateCqRequest,
+    ) -> nix::Result<(CreateCqResponse, DriverResponse)> {
+        require(request.comp_vector < COMPLETION_VECTORS, EINVAL)?;
+        let find_channel = || {
+            let (_, file) = bus::open_file(self.caller.process.pid, request.comp_channel)?;
+            require(self.shared.channels.contains_key(&file), EBADF).map(|()| file)
+        };
+        let channel = (request.comp_channel >= 0).then(find_channel).transpose()?;
+        require(flags == 0, EOPNOTSUPP)?;
+        require(request.cqe <= MAX_CQE, EINVAL)?;
+
+        let size = ((u64::from(request.cqe) + 1) * CQE_SIZE).next_multiple_of(*PAGE_SIZE);
+        let entries = u32::try_from(size / CQE_SIZE).unwrap_or(MAX_CQE).min(MAX_CQE);
+        let ring = self.pin(buffer.addr, buffer.len).map_err(|_| EINVAL)?;
+        let params = CqParams {
+            user: self.context.user,
+            handle: 0,
+            capacity: entries - 1,
+            ring: ring.clone(),
+        };
+        let id = self.platform.fabric.create_cq(params).map_err(|_| EINVAL)?;
+
+        let mut cq =
+            Object::new(Kind::Cq { id, channel }, request.user_handle, None).pinning([&ring]);
+        let db_rec_addr = self.add_record(&mut cq, Queue::Cq(id));
+        Ok((
+            CreateCqResponse { cq_handle: self.insert(cq), cqe: entries },
+            DriverResponse {
+                db_offset: register::CQ.into(),
+                icid: id.icid,
+                reserved: 0,
+                db_rec_addr,
+            },
+        ))
+    }
+}

@@ -1,0 +1,88 @@
+//! Completion events and asynchronous events, from the adapter to a program's event files.
+
+use super::abi::AsyncEvent;
+use super::objects::{Kind, Object};
+use super::{Call, Uverbs};
+use crate::kernel::{Platform, pipes::FileId};
+use qedr_model::{AsyncKind, CqId};
+use zerocopy::IntoBytes;
+
+/// The `ib_event_type` that qedr makes of firmware's event, if it passes that on.
+fn event_type(kind: AsyncKind, iwarp: bool) -> Option<u32> {
+    const CQ_ERR: u32 = 0;
+    const QP_FATAL: u32 = 1;
+    const QP_REQ_ERR: u32 = 2;
+    const QP_ACCESS_ERR: u32 = 3;
+    const SQ_DRAINED: u32 = 5;
+    const SRQ_ERR: u32 = 14;
+    const SRQ_LIMIT_REACHED: u32 = 15;
+    match kind {
+        AsyncKind::CommunicationEstablished | AsyncKind::LastWqeReached => None,
+        AsyncKind::CqOverflow | AsyncKind::SqDrained if iwarp => None,
+        AsyncKind::InvalidRequest if iwarp => Some(QP_FATAL),
+        AsyncKind::CqOverflow => Some(CQ_ERR),
+        AsyncKind::SqDrained => Some(SQ_DRAINED),
+        AsyncKind::InvalidRequest => Some(QP_REQ_ERR),
+        AsyncKind::QpCatastrophic => Some(QP_FATAL),
+        AsyncKind::AccessError | AsyncKind::XrcDomainError | AsyncKind::InvalidXrcSrq => {
+            Some(QP_ACCESS_ERR)
+        }
+        AsyncKind::SrqLimit => Some(SRQ_LIMIT_REACHED),
+        AsyncKind::SrqEmpty => Some(SRQ_ERR),
+    }
+}
+
+impl Uverbs {
+    /// The kernel's object for one of the model's, and its context's async file.
+    fn owner(&mut self, object: qedr_model::Object) -> Option<(&mut Object, FileId)> {
+        let (file, handle) = self.shared.owners.get(&object)?;
+        let context = self.contexts.get_mut(file)?;
+        Some((context.objects.get_mut(*handle).ok()?, context.async_file))
+    }
+
+    /// An armed CQ has fired.
+    pub(in crate::kernel) fn completion(&mut self, platform: &mut Platform, cq: CqId) {
+        let Some((cq, _)) = self.owner(qedr_model::Object::Cq(cq)) else { return };
+        if let Kind::Cq { channel: Some(channel), .. } = cq.kind {
+            cq.completion_events = cq.completion_events.wrapping_add(1);
+            platform.pipes.push(channel, cq.user_handle.as_bytes());
+        }
+    }
+
+    /// Firmware has raised an asynchronous event.
+    pub(in crate::kernel) fn async_event(
+        &mut self,
+        platform: &mut Platform,
+        kind: AsyncKind,
+        object: qedr_model::Object,
+    ) {
+        let event_type = event_type(kind, platform.machine.iwarp);
+        if let (Some(event_type), Some((object, file))) = (event_type, self.owner(object)) {
+            object.async_events = object.async_events.wrapping_add(1);
+            let event = AsyncEvent { element: object.user_handle, event_type, reserved: 0 };
+            platform.pipes.push(file, event.as_bytes());
+        }
+    }
+}
+
+impl Call<'_> {
+    /// Takes back a destroyed object's unread events, which point to memory that is about to be
+    /// freed. libibverbs then waits until the program has acknowledged the others.
+    pub(super) fn withdraw_events(&mut self, object: &mut Object) {
+        if let Some(in_model) = object.kind.in_model() {
+            self.shared.owners.remove(&in_model);
+        }
+        let element = object.user_handle.to_ne_bytes();
+        let mut withdraw = |file, size, count: &mut u32| {
+            if *count != 0 {
+                let unread =
+                    self.platform.pipes.withdraw(file, size, |it| it.starts_with(&element));
+                *count = count.wrapping_sub(unread);
+            }
+        };
+        withdraw(self.context.async_file, size_of::<AsyncEvent>(), &mut object.async_events);
+        if let Kind::Cq { channel: Some(channel), .. } = object.kind {
+            withdraw(channel, element.len(), &mut object.completion_events);
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! ib_uverbs and qedr: contexts, their objects, and the commands on them.
+
+pub(super) mod abi;
+mod command;
+mod context;
+mod cq;
+mod domains;
+mod events;
+mod mappings;
+mod modify_qp;
+mod objects;
+mod qp;
+mod query;
+mod srq;
+
+use super::pipes::FileId;
+use super::{Platform, Returned, require};
+use crate::bus::Process;
+use abi::{DestroyCqResponse, EventsReported, Handle, Nothing, PaddedHandle};
+use command::{Command, EXTENDED};
+use context::Context;
+use nix::errno::Errno::{EBUSY, EFAULT, EINVAL, EOPNOTSUPP};
+use nix::unistd::Pid;
+use objects::{Kind, Object};
+use qedr_model::{AdapterId, QpId, Queue, Region};
+use qedr_sim_control::Live;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+/// Who writes a command, and to which file.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub process: Process,
+    pub file: FileId,
+    pub adapter: AdapterId,
+    /// Whether the memory that the command registers, if any, can be pinned.
+    pub pinnable: bool,
+}
+
+/// What outlives a context, or is found without one.
+#[derive(Default)]
+struct Shared {
+    /// Each completion channel, and who made it.
+    channels: HashMap<FileId, Pid>,
+    qps: HashMap<QpId, qp::Qp>,
+    xrcds: HashMap<(AdapterId, u16), domains::Xrcd>,
+    /// The context and the handle that get an object's events.
+    owners: HashMap<qedr_model::Object, (FileId, u32)>,
+}
+
+/// The state of both adapters' uverbs devices.
+#[derive(Default)]
+pub struct Uverbs {
+    contexts: BTreeMap<FileId, Context>,
+    shared: Shared,
+}
+
+/// All that a command on an open context can touch.
+struct Call<'a> {
+    platform: &'a mut Platform,
+    shared: &'a mut Shared,
+    context: &'a mut Context,
+    caller: Caller,
+}
+
+impl Uverbs {
+    /// Serves a command.
+    pub(super) fn write(
+        &mut self,
+        platform: &mut Platform,
+        caller: Caller,
+        bytes: &[u8],
+    ) -> nix::Result<Returned> {
+        const GET_CONTEXT: u32 = 0;
+        let command = Command::new(caller.process, bytes)?;
+        let context = self.contexts.get_mut(&caller.file);
+        if command.code() == GET_CONTEXT && context.is_none() {
+            let (context, returned) = Context::open(platform, caller, &command)?;
+            self.contexts.insert(caller.file, context);
+            return Ok(returned);
+        }
+        let context = context.filter(|_| command.code() != GET_CONTEXT).ok_or(EINVAL)?;
+        Call { platform, shared: &mut self.shared, context, caller }.dispatch(&command)
+    }
+
+    /// Serves `mmap`.
+    pub(super) fn map(
+        &self,
+        platform: &Platform,
+        file: FileId,
+        offset: u64,
+        length: u64,
+    ) -> nix::Result<Returned> {
+        self.contexts.get(&file).ok_or(EINVAL)?.mappings.map(&platform.machine, offset, length)
+    }
+
+    /// Passes each context's trapped stores to its adapter.
+    pub(super) fn deliver_stores(
+        &self,
+        Platform { fabric, bus, .. }: &mut Platform,
+        now: Duration,
+    ) {
+        for context in self.contexts.values() {
+            while let Some(store) = context.mappings.stores().pop() {
+                let bytes = &store.value.to_le_bytes()[..usize::from(store.width).min(8)];
+                fabric.store(bus, now, context.user, store.offset as u64, bytes);
+            }
+        }
+    }
+
+    /// Silences the contexts of a process that has ended.
+    pub(super) fn halt(&self, platform: &mut Platform, process: Process) {
+        for context in self.contexts.values().filter(|context| context.opener.process == process) {
+            platform.fabric.halt_user(context.user);
+        }
+    }
+
+    /// Destroys all that a closed file held.
+    pub(super) fn release(&mut self, platform: &mut Platform, file: FileId) {
+        self.shared.channels.remove(&file);
+        let Some(mut context) = self.contexts.remove(&file) else { return };
+        let caller = context.opener;
+        let mut call = Call { platform, shared: &mut self.shared, context: &mut context, caller };
+        loop {
+            let objects = call.context.objects.iter().filter(|(_, object)| !object.is_busy());
+            let free: Vec<_> = objects.map(|(handle, _)| handle).collect();
+            if free.is_empty() {
+                break;
+            }
+            for handle in free {
+                let _ = call.destroy(handle, |_| true);
+            }
+        }
+        context.close(platform);
+    }
+
+    /// The model's name for the object with this handle.
+    pub(super) fn find(&self, file: FileId, handle: u32) -> Option<qedr_model::Object> {
+        self.contexts.get(&file)?.objects.get(handle).ok()?.kind.in_model()
+    }
+
+    /// Counts what process `pid` holds.
+    pub(super) fn live(&self, pid: Pid) -> Live {
+        let channels = self.shared.channels.values().filter(|&&maker| maker == pid).count();
+        let mut live = Live { channels, mappings: mappings::count_in(pid), ..Live::default() };
+        for context in self.contexts.values().filter(|it| it.opener.process.pid == pid) {
+            live.contexts += 1;
+            for (_, object) in context.objects.iter() {
+                live.pinned_bytes += object.pinned_bytes;
+                *match object.kind {
+                    Kind::Pd(_) => &mut live.pds,
+                    Kind::Xrcd(_) => &mut live.xrcds,
+                    Kind::Mr { .. } => &mut live.mrs,
+                    Kind::Ah => &mut live.ahs,
+                    Kind::Cq { .. } => &mut live.cqs,
+                    Kind::Srq { .. } => &mut live.srqs,
+                    Kind::Qp { .. } => &mut live.qps,
+                } += 1;
+            }
+        }
+        live
+    }
+}
+
+impl Call<'_> {
+    /// The numbers are those of `enum ib_uverbs_write_cmds`.
+    fn dispatch(&mut self, command: &Command) -> nix::Result<Returned> {
+        let roce = !self.platform.machine.iwarp;
+        match (command.code() & !EXTENDED, command.code() & EXTENDED != 0) {
+            (1, false) => self.query_device(command),
+            (1, true) => self.query_device_extended(command),
+            (2, false) => self.query_port(command),
+            (3, false) => self.alloc_pd(command),
+            (4, false) => self.destroy_silently(command, |kind| matches!(kind, Kind::Pd(_))),
+            (5, false) => self.create_ah(command),
+            (8, false) => self.destroy_silently(command, |kind| matches!(kind, Kind::Ah)),
+            (9, false) => self.register_mr(command),
+            (13, false) => self.destroy_silently(command, |kind| matches!(kind, Kind::Mr { .. })),
+            (17, false) => return self.create_channel(command),
+            (18, false) => self.create_cq(command),
+            (18, true) => self.create_cq_extended(command),
+            (20, false) => self.destroy_cq(command),
+            (24, false) => self.create_qp(command),
+            (24, true) => self.create_qp_extended(command),
+            (25, false) => self.query_qp(command),
+            (26, false) => self.modify_qp(command),
+            (26, true) => self.modify_qp_extended(command),
+            (27, false) => self.destroy_queue(command, |kind| matches!(kind, Kind::Qp { .. })),
+            (32, false) => self.create_srq(command),
+            (33, false) => self.modify_srq(command),
+            (34, false) => self.query_srq(command),
+            (35, false) => self.destroy_queue(command, |kind| matches!(kind, Kind::Srq { .. })),
+            (37, false) if roce => self.open_xrcd(command),
+            (38, false) if roce => {
+                self.destroy_silently(command, |kind| matches!(kind, Kind::Xrcd(_)))
+            }
+            (39, false) => self.create_xsrq(command),
+            (40, false) if roce => self.open_qp(command),
+            _ => Err(EOPNOTSUPP),
+        }?;
+        Ok(Returned::default())
+    }
+
+    /// Stands for pinning a ring. Its pages stay where they are, so only their presence is checked.
+    fn pin(&self, address: u64, length: u64) -> nix::Result<Region> {
+        let last =
+            length.checked_sub(1).and_then(|last| address.checked_add(last)).ok_or(EINVAL)?;
+        for address in [address, last] {
+            self.caller.process.read(address, &mut [0]).map_err(|_| EFAULT)?;
+        }
+        Ok(Region::contiguous(self.caller.process.space, address, length))
+    }
+
+    /// Gives `queue` a recovery record if the context keeps them, and returns its mmap offset.
+    fn add_record(&mut self, object: &mut Object, queue: Queue) -> u64 {
+        if !self.context.keeps_records {
+            return 0;
+        }
+        let (record, offset, memory) = self.context.mappings.add_record();
+        object.records.push(record);
+        self.platform.fabric.set_record(queue, memory).expect("a queue that was just created");
+        offset
+    }
+
+    fn insert(&mut self, object: Object) -> u32 {
+        let in_model = object.kind.in_model();
+        let handle = self.context.objects.insert(object);
+        self.shared.owners.extend(in_model.map(|object| (object, (self.caller.file, handle))));
+        handle
+    }
+
+    /// Destroys an object of the expected kind. Its event counts are then those that were read.
+    fn destroy(&mut self, handle: u32, expected: fn(Kind) -> bool) -> nix::Result<Object> {
+        let object = self.context.objects.get(handle)?;
+        require(expected(object.kind), EINVAL)?;
+        require(!object.is_busy(), EBUSY)?;
+        let mut object = self.context.objects.remove(handle)?;
+        let (fabric, adapter) = (&mut self.platform.fabric, self.caller.adapter);
+        // qedr ignores what firmware says to these.
+        let _ = match object.kind {
+            Kind::Pd(id) => fabric.dealloc_pd(adapter, id),
+            Kind::Xrcd(id) => self.put_xrcd(id),
+            Kind::Mr { tid } => fabric.free_tid(adapter, tid),
+            Kind::Ah => Ok(()),
+            Kind::Cq { id, .. } => fabric.destroy_cq(id).map(drop),
+            Kind::Srq { id, .. } => fabric.destroy_srq(id),
+            Kind::Qp { id, .. } => self.put_qp(id),
+        };
+        for &record in &object.records {
+            self.context.mappings.remove_record(record);
+        }
+        self.withdraw_events(&mut object);
+        Ok(object)
+    }
+
+    fn destroy_silently(&mut self, command: &Command, kind: fn(Kind) -> bool) -> nix::Result<()> {
+        let (Handle { handle }, _) = command.split::<_, Nothing>()?;
+        self.destroy(handle, kind).map(drop)
+    }
+
+    fn destroy_queue(&mut self, command: &Command, kind: fn(Kind) -> bool) -> nix::Result<()> {
+        let (PaddedHandle { handle, .. }, parts) = command.split()?;
+        parts.respond(&EventsReported { count: self.destroy(handle, kind)?.async_events })
+    }
+
+    fn destroy_cq(&mut self, command: &Command) -> nix::Result<()> {
+        let (PaddedHandle { handle, .. }, parts) = command.split()?;
+        let cq = self.destroy(handle, |kind| matches!(kind, Kind::Cq { .. }))?;
+        parts.respond(&DestroyCqResponse {
+            comp_events_reported: cq.completion_events,
+            async_events_reported: cq.async_events,
+        })
+    }
+}

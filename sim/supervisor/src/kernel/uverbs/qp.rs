@@ -1,0 +1,211 @@
+//! Creating, opening, querying and destroying queue pairs.
+
+use super::abi::qp_type::{DRIVER, RAW_PACKET, RC, UC, UD, XRC_RECV, XRC_SEND};
+use super::abi::{
+    Capacities, CreateQp, CreateQpResponse, Destination, ExtendedCreateQp,
+    ExtendedCreateQpResponse, ExtendedTail, OpenQp, PaddedHandle, QpAttributes, QueryQpResponse,
+    access, state,
+};
+use super::objects::{Kind, Object, lookup};
+use super::{Call, command::Command};
+use crate::kernel::require;
+use crate::machine::{MAX_SGE, MAX_WR, PORT};
+use kernel_abi::{CreateQpRequest, CreateQpResponse as DriverResponse};
+use nix::errno::Errno::{EINVAL, ENOENT, ENOMEM, EOPNOTSUPP};
+use qedr_model::{QpChanges, QpId, QpKind, QpParams, QpState, Queue, register};
+use zerocopy::IntoBytes;
+
+/// What the kernel remembers of a QP.
+pub struct Qp {
+    pub qp_type: u8,
+    kind: QpKind,
+    handles: u32,
+    cap: Capacities,
+    /// `qp_state` is the last state asked for. The adapter may have left it since.
+    pub attr: QpAttributes,
+    pub dest: Destination,
+}
+
+impl Call<'_> {
+    pub(super) fn create_qp(&mut self, command: &Command) -> nix::Result<()> {
+        let (request, parts) = command.split()?;
+        let (core, driver) = self.make_qp(request, 0, parts.driver_request())?;
+        parts.respond_with(&core, driver.as_bytes())
+    }
+
+    pub(super) fn create_qp_extended(&mut self, command: &Command) -> nix::Result<()> {
+        let (request, parts) = command.split::<ExtendedCreateQp, _>()?;
+        require(request.comp_mask <= 1 && request.base.reserved == 0, EINVAL)?;
+        // The one optional part names an indirection table, and there can be none.
+        require(request.comp_mask == 0, ENOENT)?;
+        let (base, driver) =
+            self.make_qp(request.base, request.create_flags, parts.driver_request())?;
+        let tail = ExtendedTail { comp_mask: 0, response_length: parts.response_length() };
+        parts.respond_with(&ExtendedCreateQpResponse { base, tail }, driver.as_bytes())
+    }
+
+    /// Checks a request as ib_uverbs and then qedr do, and pins its rings. Returns what firmware
+    /// is told, and the handles that the QP depends on.
+    fn check_qp(
+        &self,
+        request: &CreateQp,
+        flags: u32,
+        rings: CreateQpRequest,
+    ) -> nix::Result<(QpParams, Vec<u32>)> {
+        const KNOWN_FLAGS: u32 = 0b1111_0001_1110;
+        let CreateQp { pd_handle, send_cq_handle, recv_cq_handle, srq_handle, cap, .. } = *request;
+        let (objects, machine) = (&self.context.objects, &self.platform.machine);
+        let qp_type = request.qp_type;
+        require(
+            matches!(qp_type, RC | UC | UD | RAW_PACKET | XRC_SEND | XRC_RECV | DRIVER),
+            EINVAL,
+        )?;
+
+        let (mut parents, mut srq, mut recv_cq) = (vec![pd_handle], None, None);
+        if !matches!(qp_type, XRC_SEND | XRC_RECV) {
+            if request.is_srq != 0 {
+                srq = Some(lookup!(objects, srq_handle, Kind::Srq { id, xrc: false, .. } => id)?);
+                parents.push(srq_handle);
+            }
+            recv_cq = Some(objects.cq(recv_cq_handle)?);
+            parents.push(recv_cq_handle);
+        }
+        let (kind, send_cq, pd) = if qp_type == XRC_RECV {
+            (QpKind::XrcRecv(objects.xrcd(pd_handle)?), None, 0)
+        } else {
+            parents.push(send_cq_handle);
+            let kind = if qp_type == XRC_SEND { QpKind::XrcSend } else { QpKind::Rc };
+            (kind, Some(objects.cq(send_cq_handle)?), objects.pd(pd_handle)?)
+        };
+        require(flags & !KNOWN_FLAGS == 0, EINVAL)?;
+        require(flags == 0 && matches!(qp_type, RC | XRC_SEND | XRC_RECV), EOPNOTSUPP)?;
+        // qedr does not check `max_recv_wr`.
+        require(cap.max_send_wr <= MAX_WR && cap.max_inline_data <= machine.max_inline(), EINVAL)?;
+        require(cap.max_send_sge <= MAX_SGE && cap.max_recv_sge <= MAX_SGE, EINVAL)?;
+
+        let sq = send_cq.map(|cq| Ok((self.pin(rings.sq_addr, rings.sq_len)?, cq))).transpose()?;
+        let has_rq = recv_cq.is_some() && srq.is_none();
+        let params = QpParams {
+            user: self.context.user,
+            kind,
+            pd,
+            handle: u64::from(rings.qp_handle_hi) << 32 | u64::from(rings.qp_handle_lo),
+            async_handle: 0,
+            edpm_ack_always: self.context.edpm_ack_always,
+            sq,
+            rq: has_rq.then(|| self.pin(rings.rq_addr, rings.rq_len)).transpose()?,
+            srq,
+            recv_cq,
+        };
+        Ok((params, parents))
+    }
+
+    fn make_qp(
+        &mut self,
+        mut request: CreateQp,
+        flags: u32,
+        rings: CreateQpRequest,
+    ) -> nix::Result<(CreateQpResponse, DriverResponse)> {
+        if request.qp_type == XRC_SEND {
+            (request.cap.max_recv_wr, request.cap.max_recv_sge) = (0, 0);
+        }
+        let (params, parents) = self.check_qp(&request, flags, rings)?;
+        let machine = self.platform.machine;
+        let id = self.platform.fabric.create_qp(params.clone()).map_err(|_| ENOMEM)?;
+        if machine.iwarp {
+            // rdma_cm grants the connecting side no rights, yet its peer can read and write.
+            let access = Some(access::rights(access::REMOTE));
+            let _ = self.platform.fabric.modify_qp(id, QpChanges { access, ..Default::default() });
+        }
+
+        let rings = params.sq.iter().map(|(ring, _)| ring).chain(&params.rq);
+        let object = Object::new(Kind::Qp { id, opened: false }, request.user_handle, parents);
+        let mut object = object.pinning(rings);
+        let mut cap = Capacities { max_inline_data: machine.max_inline(), ..Default::default() };
+        let mut driver = DriverResponse {
+            qp_id: id.number,
+            atomic_supported: machine.atomics.into(),
+            ..Default::default()
+        };
+        if params.sq.is_some() {
+            (cap.max_send_wr, cap.max_send_sge) =
+                (request.cap.max_send_wr, request.cap.max_send_sge);
+            driver.sq_db_offset = register::SQ.into();
+            driver.sq_icid = id.icid() + machine.by_protocol(1, 0);
+            driver.sq_db_rec_addr = self.add_record(&mut object, Queue::Sq(id));
+        }
+        if params.rq.is_some() {
+            (cap.max_recv_wr, cap.max_recv_sge) =
+                (request.cap.max_recv_wr, request.cap.max_recv_sge);
+            driver.rq_db_offset = machine.by_protocol(register::ROCE_RQ, register::IWARP_RQ).into();
+            driver.rq_db2_offset = machine.by_protocol(0, register::IWARP_RQ_FLAGS).into();
+            driver.rq_icid = id.icid();
+            driver.rq_db_rec_addr = self.add_record(&mut object, Queue::Rq(id));
+        }
+        let (attr, dest) = Default::default();
+        let qp = Qp { qp_type: request.qp_type, kind: params.kind, handles: 1, cap, attr, dest };
+        self.shared.qps.insert(id, qp);
+        let qp_handle = self.insert(object);
+        Ok((CreateQpResponse { qp_handle, qpn: id.number, cap: request.cap, reserved: 0 }, driver))
+    }
+
+    pub(super) fn open_qp(&mut self, command: &Command) -> nix::Result<()> {
+        let (OpenQp { user_handle, xrcd_handle, qpn, qp_type, .. }, parts) = command.split()?;
+        let kind = QpKind::XrcRecv(self.context.objects.xrcd(xrcd_handle)?);
+        let id = QpId { adapter: self.caller.adapter, number: qpn };
+        let qp = self.shared.qps.get_mut(&id).filter(|qp| qp.kind == kind && qp_type == XRC_RECV);
+        qp.ok_or(EINVAL)?.handles += 1;
+        let object = Object::new(Kind::Qp { id, opened: true }, user_handle, [xrcd_handle]);
+        parts.respond(&CreateQpResponse {
+            qp_handle: self.insert(object),
+            qpn,
+            ..Default::default()
+        })
+    }
+
+    /// Drops one handle to a QP, and with the last one the QP.
+    pub(super) fn put_qp(&mut self, id: QpId) -> Result<(), qedr_model::Error> {
+        match self.shared.qps.get_mut(&id) {
+            Some(qp) if qp.handles > 1 => qp.handles -= 1,
+            _ => {
+                self.shared.qps.remove(&id);
+                self.platform.fabric.destroy_qp(id)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn query_qp(&self, command: &Command) -> nix::Result<()> {
+        let (PaddedHandle { handle, .. }, parts) = command.split()?;
+        let id = self.context.objects.qp(handle)?;
+        let qp = &self.shared.qps[&id];
+        let state = match self.platform.fabric.qp_state(id).map_err(|_| EINVAL)? {
+            QpState::Reset | QpState::Init | QpState::Rtr if self.platform.machine.iwarp => {
+                state::INIT
+            }
+            QpState::Reset => state::RESET,
+            QpState::Init => state::INIT,
+            QpState::Rtr => state::RTR,
+            QpState::Rts => state::RTS,
+            QpState::Sqd => state::SQD,
+            QpState::Sqe => state::SQE,
+            QpState::Error => state::ERR,
+        };
+        let attr = QpAttributes {
+            qp_state: state,
+            cur_qp_state: state,
+            sq_draining: (state == state::SQD).into(),
+            qp_access_flags: qp.attr.qp_access_flags & access::REMOTE | access::LOCAL_WRITE,
+            path_mtu: qp.attr.path_mtu.max(1),
+            port_num: PORT,
+            ..qp.attr
+        };
+        parts.respond(&QueryQpResponse {
+            dest: Destination { is_global: 1, port_num: PORT, ..qp.dest },
+            cap: qp.cap,
+            // `sq_sig_all` follows. qedr leaves it at IB_SIGNAL_ALL_WR, whatever was asked for.
+            attr: QpAttributes { reserved: [1, 0], ..attr },
+            ..Default::default()
+        })
+    }
+}

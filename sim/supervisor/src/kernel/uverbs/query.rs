@@ -1,0 +1,89 @@
+//! The attributes of a device and of its port.
+
+use super::abi::{
+    DeviceAttributes, ExtendedDeviceAttributes, ExtendedTail, Nothing, PortAttributes, QueryPort,
+};
+use super::{Call, command::Command};
+use crate::kernel::require;
+use crate::machine::{self, ACTIVE_MTU, FIRMWARE, MAX_CQE, MAX_SGE, MAX_WR, PCI_ID, PORT};
+use nix::errno::Errno::EINVAL;
+
+impl Call<'_> {
+    /// What qed reports for a function that has the adapter to itself.
+    fn device_attributes(&self) -> DeviceAttributes {
+        const CURRENT_STATE_RNR_NAK_AND_MEMORY_EXTENSIONS: u32 = 1 << 7 | 1 << 12 | 1 << 21;
+        const XRC: u32 = 1 << 20;
+        const GLOBAL_ATOMICS: u32 = 2;
+        let machine = &self.platform.machine;
+        let guid = machine::guid(self.caller.adapter);
+        let max_qp = 1 << 15;
+        DeviceAttributes {
+            fw_ver: u32::from_be_bytes(FIRMWARE).into(),
+            node_guid: guid,
+            sys_image_guid: guid,
+            max_mr_size: 1 << 40,
+            page_size_cap: 0xffff_f000,
+            vendor_id: PCI_ID.0,
+            vendor_part_id: PCI_ID.1,
+            max_qp,
+            max_qp_wr: MAX_WR,
+            device_cap_flags: CURRENT_STATE_RNR_NAK_AND_MEMORY_EXTENSIONS
+                | machine.by_protocol(XRC, 0),
+            max_sge: MAX_SGE,
+            max_sge_rd: MAX_SGE,
+            max_cq: machine.by_protocol(2 * max_qp, max_qp),
+            max_cqe: MAX_CQE,
+            max_mr: (1 << 17) - 2,
+            max_pd: 1 << 16,
+            max_qp_rd_atom: 32,
+            max_qp_init_rd_atom: 32,
+            atomic_cap: if machine.atomics { GLOBAL_ATOMICS } else { 0 },
+            max_ah: max_qp,
+            max_srq: 1 << 15,
+            max_srq_wr: MAX_WR,
+            max_pkeys: machine.by_protocol(1, 0),
+            local_ca_ack_delay: 15,
+            phys_port_cnt: PORT,
+            ..DeviceAttributes::default()
+        }
+    }
+
+    pub(super) fn query_device(&self, command: &Command) -> nix::Result<()> {
+        let (Nothing {}, parts) = command.split()?;
+        parts.respond(&self.device_attributes())
+    }
+
+    pub(super) fn query_device_extended(&self, command: &Command) -> nix::Result<()> {
+        let (comp_mask_and_reserved, parts) = command.split::<u64, _>()?;
+        require(comp_mask_and_reserved == 0, EINVAL)?;
+        let base = self.device_attributes();
+        parts.respond(&ExtendedDeviceAttributes {
+            base,
+            tail: ExtendedTail { comp_mask: 0, response_length: parts.response_length() },
+            device_cap_flags_ex: base.device_cap_flags.into(),
+            ..ExtendedDeviceAttributes::default()
+        })
+    }
+
+    pub(super) fn query_port(&self, command: &Command) -> nix::Result<()> {
+        let (QueryPort { port_num, .. }, parts) = command.split()?;
+        require(port_num == PORT, EINVAL)?;
+        let machine = &self.platform.machine;
+        parts.respond(&PortAttributes {
+            port_cap_flags: 1 << 26, // GIDs are IP addresses
+            max_msg_sz: 1 << 31,
+            gid_tbl_len: machine.gid_slots().into(),
+            pkey_tbl_len: machine.by_protocol(1, 0),
+            state: 4,   // active
+            max_mtu: 5, // 4096
+            active_mtu: ACTIVE_MTU,
+            max_vl_num: 4,
+            active_width: 1,                  // one lane
+            active_speed: 32,                 // of 25 Gb/s
+            phys_state: 5,                    // link up
+            link_layer: 2,                    // Ethernet
+            flags: machine.by_protocol(1, 0), // a GRH is required
+            ..PortAttributes::default()
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Shared receive queues.
+
+use super::Call;
+use super::abi::{
+    CreateSrq, CreateSrqResponse, CreateXsrq, ModifySrq, Nothing, PaddedHandle, QuerySrqResponse,
+};
+use super::command::{Command, Parts};
+use super::objects::{Kind, Object, lookup};
+use crate::kernel::require;
+use crate::machine::{MAX_SGE, MAX_WR};
+use kernel_abi::{CreateSrqRequest, CreateSrqResponse as DriverResponse};
+use nix::errno::Errno::{EFAULT, EINVAL, EOPNOTSUPP};
+use qedr_model::SrqParams;
+use zerocopy::IntoBytes;
+
+const BASIC: u32 = 0;
+const XRC: u32 = 1;
+
+impl Call<'_> {
+    pub(super) fn create_srq(&mut self, command: &Command) -> nix::Result<()> {
+        let (CreateSrq { user_handle, pd_handle, max_wr, max_sge, .. }, parts) = command.split()?;
+        let request = CreateXsrq { user_handle, pd_handle, max_wr, max_sge, ..Default::default() };
+        self.make_srq(request, &parts)
+    }
+
+    pub(super) fn create_xsrq(&mut self, command: &Command) -> nix::Result<()> {
+        let (request, parts) = command.split()?;
+        self.make_srq(request, &parts)
+    }
+
+    /// qedr checks neither `max_sge` nor `srq_limit`, and leaves `srqn` to its own response.
+    fn make_srq(
+        &mut self,
+        request: CreateXsrq,
+        parts: &Parts<CreateSrqResponse>,
+    ) -> nix::Result<()> {
+        let CreateXsrq { srq_type, pd_handle, max_wr, max_sge, xrcd_handle, cq_handle, .. } =
+            request;
+        let objects = &self.context.objects;
+        let (mut parents, mut xrc) = (vec![pd_handle], None);
+        if srq_type == XRC {
+            xrc = Some((objects.xrcd(xrcd_handle)?, objects.cq(cq_handle)?));
+            parents.extend([xrcd_handle, cq_handle]);
+        }
+        let pd = objects.pd(pd_handle)?;
+        require(matches!(srq_type, BASIC | XRC), EOPNOTSUPP)?;
+        require(max_wr <= MAX_WR, EINVAL)?;
+
+        let buffers: CreateSrqRequest = parts.driver_request();
+        let ring = self.pin(buffers.srq_addr, buffers.srq_len).map_err(|_| EFAULT)?;
+        let producers = self.pin(buffers.prod_pair_addr, 8).map_err(|_| EFAULT)?;
+        let params = SrqParams { pd, ring, producers, xrc };
+        let id = self.platform.fabric.create_srq(self.caller.adapter, params.clone());
+        let id = id.map_err(|_| EFAULT)?;
+
+        let kind = Kind::Srq { id, xrc: xrc.is_some(), max_wr, limit: 0 };
+        let srq = Object::new(kind, request.user_handle, parents);
+        let srq_handle = self.insert(srq.pinning([&params.ring, &params.producers]));
+        parts.respond_with(
+            &CreateSrqResponse { srq_handle, max_wr, max_sge, srqn: 0 },
+            DriverResponse { srq_id: id.id, ..Default::default() }.as_bytes(),
+        )
+    }
+
+    pub(super) fn modify_srq(&mut self, command: &Command) -> nix::Result<()> {
+        const RESIZE: u32 = 1 << 0;
+        const SET_LIMIT: u32 = 1 << 1;
+        let (request, _) = command.split::<ModifySrq, Nothing>()?;
+        let srq = self.context.objects.get_mut(request.srq_handle)?;
+        let Kind::Srq { id, max_wr, limit, .. } = &mut srq.kind else { return Err(EINVAL) };
+        require(request.attr_mask & RESIZE == 0, EINVAL)?;
+        if request.attr_mask & SET_LIMIT != 0 {
+            require(request.srq_limit < *max_wr, EINVAL)?;
+            self.platform.fabric.set_srq_limit(*id, request.srq_limit).map_err(|_| EINVAL)?;
+        }
+        *limit = request.srq_limit;
+        Ok(())
+    }
+
+    /// qedr answers with the device's limits, not the queue's.
+    pub(super) fn query_srq(&self, command: &Command) -> nix::Result<()> {
+        let (PaddedHandle { handle, .. }, parts) = command.split()?;
+        let srq_limit = lookup!(self.context.objects, handle, Kind::Srq { limit, .. } => limit)?;
+        parts.respond(&QuerySrqResponse {
+            max_wr: MAX_WR,
+            max_sge: MAX_SGE,
+            srq_limit,
+            reserved: 0,
+        })
+    }
+}

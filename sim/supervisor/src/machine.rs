@@ -1,0 +1,145 @@
+//! The simulated machine: its two adapters, their addresses and limits, and its kernel's age.
+
+use crate::options::Options;
+use clap::ValueEnum;
+use kernel_abi::dpm_flags::{IWARP_LEGACY, ROCE_EDPM_MODE, ROCE_ENHANCED, ROCE_LEGACY};
+use qedr_model::{AdapterConfig, AdapterId, Gid, Protocol};
+use qedr_sim_link::INTERFACES;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// Both adapters.
+pub const ADAPTERS: [AdapterId; 2] = [0, 1];
+/// Each adapter's only port.
+pub const PORT: u8 = 1;
+/// QLogic, and a FastLinQ QL41000.
+pub const PCI_ID: (u32, u32) = (0x1077, 0x8070);
+/// The firmware that Linux 6.12 loads.
+pub const FIRMWARE: [u8; 4] = [8, 59, 1, 0];
+/// `IB_MTU_1024`, which is what fits in Ethernet's default frame.
+pub const ACTIVE_MTU: u8 = 3;
+/// The hop limit of Linux's routes.
+pub const HOP_LIMIT: u8 = 64;
+
+/// The depth of a send, receive or shared receive queue.
+pub const MAX_WR: u32 = 0x7fff;
+/// The SGEs in one request.
+pub const MAX_SGE: u32 = 4;
+/// The CQEs that fill 65535 pages of 4 KiB.
+pub const MAX_CQE: u32 = 0xffff * 128;
+
+/// A generation of the kernel driver.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Generation {
+    /// From before DPM was reported
+    NoDpmFlag,
+    /// Reports `dpm_enabled`
+    DpmEnabled,
+    /// Reports `dpm_flags` and the DPM sizes, and keeps doorbell recovery records
+    DpmSizes,
+    /// Linux 6.12
+    Current,
+}
+
+/// What the command line chose about the machine.
+#[derive(Debug, Clone, Copy)]
+pub struct Machine {
+    pub iwarp: bool,
+    pub generation: Generation,
+    pub windows: u16,
+    pub atomics: bool,
+    pub plain_doorbells: bool,
+    dpm: bool,
+}
+
+impl Machine {
+    /// The machine that `options` describe.
+    pub fn new(options: &Options) -> Self {
+        Self {
+            iwarp: options.iwarp,
+            generation: options.kernel,
+            windows: options.windows,
+            atomics: !options.no_atomics,
+            plain_doorbells: options.plain_doorbells,
+            dpm: !options.no_dpm,
+        }
+    }
+
+    /// One of two values, by protocol.
+    pub fn by_protocol<T>(&self, roce: T, iwarp: T) -> T {
+        if self.iwarp { iwarp } else { roce }
+    }
+
+    /// The most inline data in a request.
+    pub fn max_inline(&self) -> u32 {
+        self.by_protocol(256, 128)
+    }
+
+    /// The size of each port's GID table.
+    pub fn gid_slots(&self) -> u8 {
+        self.by_protocol(128, 1)
+    }
+
+    /// What the kernel says of DPM, without the bit for the size fields.
+    pub fn dpm_flags(&self) -> u8 {
+        match self.generation {
+            _ if !self.dpm => 0,
+            Generation::NoDpmFlag => 0,
+            Generation::DpmEnabled => 1,
+            Generation::DpmSizes => self.by_protocol(ROCE_ENHANCED | ROCE_LEGACY, IWARP_LEGACY),
+            Generation::Current => {
+                self.by_protocol(ROCE_ENHANCED | ROCE_LEGACY | ROCE_EDPM_MODE, IWARP_LEGACY)
+            }
+        }
+    }
+
+    /// Either adapter, as the model needs to know it.
+    pub fn adapter_config(&self) -> AdapterConfig {
+        AdapterConfig {
+            protocol: self.by_protocol(Protocol::Roce, Protocol::Iwarp),
+            enhanced_dpm: self.dpm_flags() & self.by_protocol(ROCE_ENHANCED, 0) != 0,
+            legacy_dpm: self.dpm_flags() & self.by_protocol(ROCE_LEGACY, IWARP_LEGACY) != 0,
+            windows: self.windows,
+        }
+    }
+
+    /// The used entries of an adapter's GID table. An iWARP GID is the MAC address.
+    pub fn gids(&self, adapter: AdapterId) -> Vec<Gid> {
+        if !self.iwarp {
+            return addresses(adapter).map(gid_of).collect();
+        }
+        let mut gid = [0; 16];
+        gid[..6].copy_from_slice(&mac(adapter));
+        vec![gid]
+    }
+}
+
+/// A locally administered address.
+pub fn mac(adapter: AdapterId) -> [u8; 6] {
+    [0x02, 0x0e, 0x1e, 0, 0, adapter + 1]
+}
+
+/// The EUI-64 of the MAC address.
+pub fn guid(adapter: AdapterId) -> [u8; 8] {
+    let [a, b, c, d, e, f] = mac(adapter);
+    [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
+}
+
+/// An adapter's IP addresses, in the order of its RoCE GID table.
+pub fn addresses(adapter: AdapterId) -> impl Iterator<Item = IpAddr> {
+    let interface = &INTERFACES[usize::from(adapter)];
+    let ipv6 = interface.has_ipv6.then_some(Ipv6Addr::LOCALHOST.into());
+    [Ipv4Addr::from(interface.ipv4).into()].into_iter().chain(ipv6)
+}
+
+/// The adapter that has `address`.
+pub fn adapter_at(address: IpAddr) -> Option<AdapterId> {
+    ADAPTERS.into_iter().find(|&adapter| addresses(adapter).any(|own| own == address))
+}
+
+/// The RoCE v2 GID of an address.
+pub fn gid_of(address: IpAddr) -> Gid {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
+    }
+}

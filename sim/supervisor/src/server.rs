@@ -1,0 +1,167 @@
+//! The supervisor's event loop: system calls from the preloaded library, control calls, signals
+//! and the model's timers.
+
+use crate::bus::Process;
+use crate::kernel::{Kernel, Returned};
+use crate::lifecycle::Child;
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
+use nix::unistd::{Pid, geteuid};
+use qedr_sim_control::{Summary, wire};
+use qedr_sim_link::{Reply, Request};
+use std::collections::HashMap;
+use std::io::{IoSlice, Read};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
+use std::process::{self, Command};
+use std::time::Duration;
+use zerocopy::IntoBytes;
+
+/// How often stores that start no work are collected when nothing else happens.
+const IDLE_TICK: Duration = Duration::from_millis(100);
+
+/// Tokens for epoll. Those above are peers.
+const SIGNALS: u64 = 0;
+const FILES: u64 = 1;
+const LINES: u64 = 2;
+const CONTROLS: u64 = 3;
+
+enum Peer {
+    /// The preloaded library in a process.
+    Line(Process),
+    Control(Pid),
+}
+
+/// The kernel, and the sockets through which it is reached.
+pub struct Server {
+    kernel: Kernel,
+    epoll: Epoll,
+    lines: UnixListener,
+    controls: UnixListener,
+    peers: HashMap<u64, (UnixStream, Peer)>,
+    last_token: u64,
+}
+
+fn watch(epoll: &Epoll, fd: impl AsFd, token: u64) -> nix::Result<()> {
+    epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, token))
+}
+
+impl Server {
+    /// Opens sockets that are named after `directory`, and tells `command` of them.
+    pub fn listen(kernel: Kernel, directory: &Path, command: &mut Command) -> Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        watch(&epoll, kernel.files(), FILES)?;
+        let run = directory.file_name().unwrap_or_default().to_string_lossy();
+        let mut listen = |variable, token| {
+            let name = format!("{run}.{}.{token}", process::id());
+            let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+            watch(&epoll, &listener, token)?;
+            command.env(variable, name);
+            anyhow::Ok(listener)
+        };
+        let lines = listen(qedr_sim_link::SOCKET_VARIABLE.to_str()?, LINES)?;
+        let controls = listen(wire::SOCKET_VARIABLE, CONTROLS)?;
+        Ok(Self { kernel, epoll, lines, controls, peers: HashMap::new(), last_token: CONTROLS })
+    }
+
+    /// Serves until `child` ends, and returns its exit status.
+    pub fn serve(&mut self, mut child: Child) -> Result<u8> {
+        watch(&self.epoll, child.signals(), SIGNALS)?;
+        raise_descriptor_limit()?;
+        let mut ready = [EpollEvent::empty(); 256];
+        loop {
+            let wait = self.kernel.time_to_deadline().map_or(IDLE_TICK, |wait| wait.min(IDLE_TICK));
+            let timeout = EpollTimeout::try_from(wait.as_micros().div_ceil(1000))?;
+            let count = match self.epoll.wait(&mut ready, timeout) {
+                Err(Errno::EINTR) => 0,
+                count => count?,
+            };
+            // Whatever a process did before it asked comes first: its stores, then what it closed.
+            self.kernel.run_adapters();
+            let ready = &mut ready[..count];
+            ready.sort_by_key(|event| event.data());
+            for event in ready {
+                match event.data() {
+                    SIGNALS => match child.take_signal()? {
+                        Some(status) => return Ok(status),
+                        None => continue,
+                    },
+                    FILES => self.kernel.tend_files()?,
+                    token @ (LINES | CONTROLS) => self.accept(token)?,
+                    token => self.answer(token),
+                }
+            }
+            child.enforce_grace();
+        }
+    }
+
+    /// The run so far.
+    pub fn summary(&self) -> Summary {
+        self.kernel.summary()
+    }
+
+    fn accept(&mut self, listener: u64) -> Result<()> {
+        let (socket, _) = if listener == LINES { &self.lines } else { &self.controls }
+            .accept()
+            .context("accepting a process")?;
+        // An abstract socket has no permissions of its own.
+        let credentials = getsockopt(&socket, PeerCredentials)?;
+        if credentials.uid() != geteuid().as_raw() {
+            return Ok(());
+        }
+        let pid = Pid::from_raw(credentials.pid());
+        let peer = match listener {
+            LINES => Peer::Line(self.kernel.process_started(pid)),
+            _ => Peer::Control(pid),
+        };
+        self.last_token += 1;
+        watch(&self.epoll, &socket, self.last_token)?;
+        self.peers.insert(self.last_token, (socket, peer));
+        Ok(())
+    }
+
+    /// Serves one message, or forgets a peer that has gone.
+    fn answer(&mut self, token: u64) {
+        let Some((socket, peer)) = self.peers.get(&token) else { return };
+        let served = match *peer {
+            Peer::Line(process) => system_call(&mut self.kernel, socket, process),
+            Peer::Control(pid) => control_call(&mut self.kernel, socket, pid),
+        };
+        if served.is_err() {
+            if let Some((_, Peer::Line(process))) = self.peers.remove(&token) {
+                self.kernel.process_ended(process);
+            }
+        }
+    }
+}
+
+/// The supervisor holds a descriptor for each one that any program holds.
+fn raise_descriptor_limit() -> nix::Result<()> {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    let (_, hard) = getrlimit(RLIMIT_NOFILE)?;
+    setrlimit(RLIMIT_NOFILE, hard, hard)
+}
+
+fn system_call(kernel: &mut Kernel, mut socket: &UnixStream, process: Process) -> Result<()> {
+    let mut request = Request::default();
+    socket.read_exact(request.as_mut_bytes())?;
+    let (errno, Returned { value, file }) = match kernel.system_call(process, &request) {
+        Ok(returned) => (0, returned),
+        Err(errno) => (errno as i32, Returned::default()),
+    };
+    let reply = Reply { errno, reserved: 0, value };
+    let fd = file.as_ref().map(|file| [file.as_raw_fd()]);
+    let rights = fd.as_ref().map(|fd| ControlMessage::ScmRights(fd));
+    let bytes = [IoSlice::new(reply.as_bytes())];
+    sendmsg::<()>(socket.as_raw_fd(), &bytes, rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None)?;
+    Ok(())
+}
+
+fn control_call(kernel: &mut Kernel, socket: &UnixStream, pid: Pid) -> Result<()> {
+    let answer = kernel.control_call(pid, wire::receive(socket)?);
+    Ok(wire::send(socket, &answer)?)
+}
