@@ -145,6 +145,11 @@ impl Control {
         ask!(self, Question::Probe(Probe::Connect(a, b)), Answer::Probe(Reply::Done) => ())
     }
 
+    /// The rdma_cm ports on which someone listens.
+    pub fn listening_ports(&self) -> Result<Vec<u16>, Error> {
+        ask!(self, Question::ListeningPorts, Answer::Ports(ports) => ports)
+    }
+
     /// The run so far.
     pub fn summary(&self) -> Result<Summary, Error> {
         ask!(self, Question::Summary, Answer::Summary(summary) => *summary)

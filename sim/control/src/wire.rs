@@ -16,6 +16,7 @@ pub enum Question {
     Live,
     FailNth { call: Call, nth: u32, errno: i32 },
     Disarm,
+    ListeningPorts,
     Summary,
 }
 
@@ -26,6 +27,7 @@ pub enum Answer {
     Found(Option<Object>),
     Live(Live),
     Fired(bool),
+    Ports(Vec<u16>),
     Summary(Box<Summary>),
 }
 

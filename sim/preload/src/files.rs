@@ -115,6 +115,22 @@ path_hooks! {
     opendir() -> *mut libc::DIR;
 }
 
+/// `ls` and other newer programs use this. The C library may be too old to have it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn statx(
+    directory: c_int,
+    path: *const c_char,
+    flags: c_int,
+    mask: c_uint,
+    status: *mut libc::c_void,
+) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    let result = unsafe {
+        redirected(path, |path| libc::syscall(libc::SYS_statx, directory, path, flags, mask, status))
+    };
+    if result == 0 { 0 } else { -1 }
+}
+
 unsafe fn describe(node: usize, status: *mut libc::stat) -> c_int {
     // SAFETY: the caller's `stat` is writable, and zeros are a valid one.
     unsafe {

@@ -36,6 +36,7 @@ impl Kernel {
             Question::Disarm => {
                 Answer::Fired(self.sabotage.remove(&pid).is_some_and(|it| it.spared.is_none()))
             }
+            Question::ListeningPorts => Answer::Ports(self.cm.listening_ports()),
             Question::Summary => Answer::Summary(Box::new(self.summary())),
         };
         self.run_adapters();

@@ -33,6 +33,12 @@ impl Id {
 }
 
 impl ConnectionManager {
+    /// The port of each listener.
+    pub fn listening_ports(&self) -> Vec<u16> {
+        let listeners = self.ids.values().filter(|id| matches!(id.state, State::Listening(_)));
+        listeners.filter_map(|id| Some(id.source?.port())).collect()
+    }
+
     /// Whether identifier `number` may have `address`.
     fn check_port(&self, number: u32, address: SocketAddr, reuse: bool) -> nix::Result<()> {
         let id = &self.ids[&number];
