@@ -4,6 +4,7 @@ mod cache;
 mod debian;
 mod guest;
 mod initramfs;
+mod iwarp;
 mod kbuild;
 mod outcome;
 mod qedr;

@@ -5,9 +5,9 @@
 
 use super::debian::Kernel;
 use super::outcome::Outcome;
-use super::qedr;
 use super::series::{self, Patch};
 use super::tree::Tree;
+use super::{iwarp, qedr};
 use crate::apt;
 use anyhow::{Result, ensure};
 use std::sync::{Mutex, PoisonError};
@@ -20,7 +20,7 @@ const PACKAGES: &[&str] =
 /// A suite's name, with which those of its tests begin, and the function that runs it on one tree.
 type Suite = (&'static str, fn(&Run) -> Result<Vec<Outcome>>);
 
-const SUITES: &[Suite] = &[("qedr/", qedr::run)];
+const SUITES: &[Suite] = &[("qedr/", qedr::run), ("iwarp/", iwarp::run)];
 
 #[derive(clap::Args)]
 pub struct Options {
