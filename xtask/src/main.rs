@@ -14,6 +14,8 @@ use clap::Parser;
 enum Task {
     /// Write debs, rpms and a source tarball to target/packages
     Package(package::Options),
+    /// Test the packages, the CMake build, the oldest Rust and aarch64
+    PackageTest,
     /// Apply the patch series to a kernel source, and build qed.ko and qedr.ko
     Kernel(kernel::Options),
     /// Test the real kernel driver, unpatched and patched, in a QEMU guest
@@ -25,6 +27,7 @@ fn main() -> Result<()> {
     let sh = workspace::shell()?;
     match task {
         Task::Package(options) => package::run(&sh, &options),
+        Task::PackageTest => package::test(&sh),
         Task::Kernel(options) => kernel::run(&sh, &options),
         Task::VmTest(options) => kernel::vm_test(&sh, &options),
     }

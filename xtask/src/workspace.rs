@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
 /// The Debian packages that building and running the workspace takes.
-const BUILD_PACKAGES: &[&str] =
+pub const BUILD_PACKAGES: &[&str] =
     &["gcc", "libc6-dev", "libclang-dev", "libibverbs-dev", "ibverbs-providers"];
 
 /// The repository's top directory.
