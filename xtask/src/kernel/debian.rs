@@ -117,10 +117,7 @@ fn unpack(sh: &Shell, root: &Path, packages: impl Iterator<Item = String>) -> Re
         cmd!(sh, "dpkg-deb --extract {deb} {root}").quiet().run()?;
     }
     let tarball = root.join(format!("usr/src/{SOURCE}.tar.xz"));
-    let parts = tree::PARTS.iter().chain(&CHECKPATCH).map(|part| format!("{SOURCE}/{part}"));
-    cmd!(sh, "tar --extract -I 'xz -T0' --no-same-owner -f {tarball} -C {root} {parts...}")
-        .quiet()
-        .run()?;
+    tree::extract(sh, &tarball, &root.join(SOURCE), &CHECKPATCH)?;
     fs::remove_file(tarball)?;
     Ok(fs::remove_dir_all(debs)?)
 }

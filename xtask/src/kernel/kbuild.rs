@@ -2,8 +2,9 @@
 
 use super::tree::{self, Tree};
 use super::{Run, cache};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use xshell::{Cmd, Shell, cmd};
 
 /// Builds the modules of `dir` for the guest, and returns the directory that holds them.
@@ -30,7 +31,7 @@ pub fn modules(run: &Run, dir: &Path) -> Result<PathBuf> {
         // Of two lines for one symbol, modpost takes the later.
         let genksyms = format!("genksyms={{ scripts/genksyms/genksyms; cat {}; }}", crcs.display());
         let source = format!("QED_SOURCE={}", qed.display());
-        Ok(make(sh, &headers, tree, out)?.args([&genksyms, &source, "KCFLAGS=-Werror"]).run()?)
+        self::run(make(sh, &headers, tree, out)?.args([&genksyms, &source, "KCFLAGS=-Werror"]))
     })
 }
 
@@ -48,8 +49,14 @@ pub fn make<'a>(sh: &'a Shell, headers: &Path, tree: &Tree, dir: &Path) -> Resul
     let includes = format!("NOSTDINC_FLAGS=-nostdinc -I{}/include", tree.root.display());
     // Debugging information and BTF would need pahole, and slow the build.
     Ok(cmd!(sh, "make --silent -j{jobs} -C {headers} M={dir} {includes} modules")
-        .args(["CONFIG_DEBUG_INFO=", "CONFIG_DEBUG_INFO_BTF_MODULES="])
-        .quiet())
+        .args(["CONFIG_DEBUG_INFO=", "CONFIG_DEBUG_INFO_BTF_MODULES="]))
+}
+
+/// Runs a command from [`make`], whose own messages say why it failed.
+pub fn run(make: Cmd) -> Result<()> {
+    let status = Command::from(make).status().context("running make")?;
+    ensure!(status.success(), "the modules did not build");
+    Ok(())
 }
 
 /// The names and CRCs of what qed and qede export, by the `Module.symvers` in `dir`.

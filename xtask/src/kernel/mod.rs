@@ -1,5 +1,6 @@
 //! `cargo xtask kernel` and `cargo xtask vm-test`.
 
+mod build;
 mod cache;
 mod debian;
 mod guest;
@@ -9,17 +10,11 @@ mod kbuild;
 mod outcome;
 mod qedr;
 mod series;
+mod series_checks;
 mod tree;
+mod verdict;
 mod vm_test;
 
-use anyhow::{Result, bail};
+pub use build::{Options, run};
 use vm_test::Run;
 pub use vm_test::{Options as VmTestOptions, run as vm_test};
-use xshell::Shell;
-
-#[derive(clap::Args)]
-pub struct Options {}
-
-pub fn run(_: &Shell, _: &Options) -> Result<()> {
-    bail!("the kernel build is not written yet")
-}

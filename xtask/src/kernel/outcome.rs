@@ -56,3 +56,24 @@ pub fn of_step(step: &str, name: &str, console: &str, output: &str) -> Option<Ou
 fn section<'a>(log: &'a str, step: &str) -> Option<&'a str> {
     log.split(BEGIN).skip(1).find_map(|part| part.strip_prefix(step)?.strip_prefix('\n'))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::of_step;
+
+    #[test]
+    fn each_step_gets_its_own_result() {
+        let console = "@@ begin 0\n@@ end 0 0\n\
+            @@ begin 1\nWARNING: CPU: 0 PID: 1\n@@ end 1 0\n\
+            @@ begin 2\n@@ end 2 1\n\
+            @@ begin 10\n";
+        let output = "\n@@ begin 2\nfirst\nthe reason\n\n@@ begin 10\n";
+        let failure = |step| of_step(step, "test", console, output).map(|o| o.failure);
+        let failed = |why: &str| Some(Some(why.into()));
+        assert_eq!(failure("0"), Some(None));
+        assert_eq!(failure("1"), failed("the kernel reported: WARNING: CPU: 0 PID: 1"));
+        assert_eq!(failure("2"), failed("the reason"));
+        assert_eq!(failure("10"), failed("the guest hung or stopped"));
+        assert_eq!(failure("11"), None);
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::cache;
 use super::series::Patch;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
@@ -24,22 +24,33 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// Copies the drivers from `source` and applies `patches` without fuzz. `source` is only read.
+    /// Copies the drivers from `source`, a directory or a tarball, and applies `patches` without
+    /// fuzz. `source` is only read.
     pub fn new(sh: &Shell, name: &str, source: &Path, patches: &[Patch]) -> Result<Self> {
         let root = cache::empty_directory(&format!("{name}/source"))?;
-        for part in PARTS {
-            ensure!(
-                source.join(part).is_dir(),
-                "{} is not a kernel source: it has no {part}",
-                source.display()
-            );
-            copy_sources(sh, &source.join(part), &root.join(part))?;
-        }
+        let copied = if source.is_dir() {
+            PARTS.iter().try_for_each(|part| copy_sources(sh, &source.join(part), &root.join(part)))
+        } else {
+            extract(sh, source, &root, &[])
+        };
+        copied.with_context(|| format!("{} is not a kernel's source", source.display()))?;
         for patch in patches {
             apply(sh, &root, patch, source)?;
         }
         Ok(Self { name: name.into(), root })
     }
+}
+
+/// Unpacks the [`PARTS`] of a kernel's source `tarball`, and the `extra` files, into `to`.
+pub fn extract(sh: &Shell, tarball: &Path, to: &Path, extra: &[&str]) -> Result<()> {
+    sh.create_dir(to)?;
+    let parts = PARTS.iter().chain(extra).map(|part| format!("*/{part}"));
+    Ok(cmd!(sh, "tar --extract --force-local --file {tarball} --directory {to} --no-same-owner")
+        .args(["--strip-components=1", "--wildcards", "--no-wildcards-match-slash"])
+        .args(parts)
+        .env("XZ_DEFAULTS", "--threads=0")
+        .quiet()
+        .run()?)
 }
 
 /// Copies the source files and makefiles under `from`, and nothing that a build has left there.

@@ -1,13 +1,10 @@
-//! `cargo xtask vm-test`: runs the suites on the unpatched and the patched driver, and judges them.
-//!
-//! Every test must pass, but for those that the series ties to a patch: they must fail on a tree
-//! that lacks it.
+//! `cargo xtask vm-test`: runs the suites on the unpatched and the patched driver.
 
 use super::debian::Kernel;
 use super::outcome::Outcome;
 use super::series::{self, Patch};
 use super::tree::Tree;
-use super::{iwarp, qedr};
+use super::{iwarp, qedr, series_checks, verdict};
 use crate::apt;
 use anyhow::{Result, ensure};
 use std::sync::{Mutex, PoisonError};
@@ -20,7 +17,13 @@ const PACKAGES: &[&str] =
 /// A suite's name, with which those of its tests begin, and the function that runs it on one tree.
 type Suite = (&'static str, fn(&Run) -> Result<Vec<Outcome>>);
 
-const SUITES: &[Suite] = &[("qedr/", qedr::run), ("iwarp/", iwarp::run)];
+const SUITES: &[Suite] =
+    &[("qedr/", qedr::run), ("series/", series_checks::run), ("iwarp/", iwarp::run)];
+
+/// Whether some suite would be asked for the test `name`.
+pub fn has_suite(name: &str) -> bool {
+    SUITES.iter().any(|(suite, _)| name.starts_with(suite))
+}
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -75,9 +78,12 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         let run = Run { sh, kernel: &kernel, tree, is_patched, prefixes };
         let start = Instant::now();
         let outcomes = run_suite(&run)?;
-        let (report, verdicts) = judge(&run, suite, &outcomes, &series, *applied);
+        let asked = |test: &str| test.starts_with(suite) && run.wants(test);
+        let (report, verdicts) = verdict::judge(&outcomes, &series, *applied, asked);
         let seconds = start.elapsed().as_secs();
-        println!("{suite} on {} {} ({seconds} s)\n{report}", kernel.release, tree.name);
+        if !verdicts.is_empty() {
+            println!("{suite} on {} {} ({seconds} s)\n{report}", kernel.release, tree.name);
+        }
         Ok(verdicts)
     })?;
 
@@ -110,35 +116,6 @@ fn stages(sh: &Shell, kernel: &Kernel, series: &[Patch], options: &Options) -> R
         stages.push(Stage { tree, applied, prefixes });
     }
     Ok(stages)
-}
-
-/// A report on `outcomes`, and whether each is what `applied` patches should give.
-fn judge(
-    run: &Run,
-    suite: &str,
-    outcomes: &[Outcome],
-    series: &[Patch],
-    applied: usize,
-) -> (String, Vec<bool>) {
-    let mut lines = Vec::new();
-    for Outcome { name, failure, output, console } in outcomes {
-        let lacking = series[applied..].iter().find(|patch| patch.tests.contains(name));
-        lines.push(match (failure, lacking) {
-            (None, None) => (true, format!("passes  {name}")),
-            (Some(why), Some(_)) => {
-                (true, format!("fails, as it should without its patch: {name}: {why}"))
-            }
-            (None, Some(patch)) => (false, format!("WRONG   {name} passes without {}", patch.name)),
-            (Some(why), None) => (false, format!("WRONG   {name}: {why}\n{output}{console}")),
-        });
-    }
-    for patch in series {
-        let tests = patch.tests.iter().filter(|test| test.starts_with(suite) && run.wants(test));
-        for test in tests.filter(|&test| outcomes.iter().all(|outcome| outcome.name != *test)) {
-            lines.push((false, format!("WRONG   {test}, the test of {}, did not run", patch.name)));
-        }
-    }
-    lines.into_iter().map(|(right, line)| (format!("  {line}\n"), right)).unzip()
 }
 
 /// Does `jobs` on one thread for each core.
