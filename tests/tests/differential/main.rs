@@ -1,0 +1,145 @@
+//! The adapter sees from our provider what it would see from stock libqedr.
+//!
+//! `QEDR_DIFFERENTIAL_REQUESTS` sets how many sends the main test posts through each provider, and
+//! `QEDR_TEST_SEED` changes what they are.
+#![allow(clippy::cast_possible_truncation, reason = "the counts here are small")]
+
+mod compare;
+mod coverage;
+mod ending;
+mod generate;
+mod mutation;
+mod reserved;
+mod script;
+mod session;
+mod step;
+
+use std::collections::BTreeMap;
+use std::env;
+
+use qedr_tests::Sim;
+use qedr_verbs::sys::*;
+
+use compare::Departure;
+use coverage::{Coverage, Seen};
+use generate::Shape;
+use mutation::Mutations;
+use reserved::req_type::*;
+use script::Script;
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|e| panic!("{name}={text}: {e}")))
+}
+
+fn seed(run: usize) -> u64 {
+    setting("QEDR_TEST_SEED", 0) << 8 | run as u64
+}
+
+#[test]
+fn random_work_matches_stock_on_every_kernel() {
+    let wanted = setting("QEDR_DIFFERENTIAL_REQUESTS", 100_000);
+    let sims: Vec<_> = Sim::matrix().collect();
+    let sends = wanted.div_ceil(sims.len() as u64);
+    let (mut roce, mut iwarp) = (Coverage::default(), Coverage::default());
+    for (run, sim) in sims.iter().enumerate() {
+        let coverage: Coverage = Script { seed: seed(run), sends, shape: Shape::random }.check(sim);
+        assert!(sim.dpm || coverage.bursts == 0, "bursts with DPM off on {sim:?}");
+        if sim.iwarp { &mut iwarp } else { &mut roce }.merge(coverage);
+    }
+    for (coverage, inline_limit) in [(&roce, 256), (&iwarp, 128)] {
+        require_common_ground(coverage);
+        coverage.require((1..=inline_limit).map(Seen::Inline));
+    }
+    roce.require((SEND..=FETCH_ADD).map(Seen::Xrc));
+    roce.require([0x04, 0x05, 0x0a, 0x0b, 0x17].map(Seen::Enhanced));
+    roce.require([IBV_WC_RETRY_EXC_ERR, IBV_WC_RNR_RETRY_EXC_ERR].map(Seen::Status));
+    roce.require([Departure::NoEdpmOnXrc, Departure::RecordAfterReset].map(Seen::Departure));
+
+    roce.merge(iwarp);
+    let Coverage { sends, receives, bursts, completions, .. } = roce;
+    println!(
+        "{sends} sends, {receives} receives, {bursts} bursts and {completions} completions match"
+    );
+    assert!(sends >= wanted);
+}
+
+/// What both protocols must have been put through.
+fn require_common_ground(coverage: &Coverage) {
+    let flags = [0, 1, 2, 3, 8, 9, 10, 11];
+    coverage
+        .require((SEND..=FETCH_ADD).flat_map(|kind| flags.map(|flags| Seen::Flags(kind, flags))));
+    coverage
+        .require((SEND..=READ).flat_map(|kind| (0..=4).map(move |count| Seen::Sges(kind, count))));
+    coverage.require((SEND..=FETCH_ADD).map(Seen::Legacy));
+    coverage.require((1..=4).map(Seen::RqSges).chain((0..=4).map(Seen::SrqSges)));
+    coverage.require([Seen::List, Seen::Batch, Seen::Loopback, Seen::Event, Seen::RingWrap]);
+    let statuses = [
+        IBV_WC_SUCCESS,
+        IBV_WC_WR_FLUSH_ERR,
+        IBV_WC_LOC_LEN_ERR,
+        IBV_WC_LOC_PROT_ERR,
+        IBV_WC_MW_BIND_ERR,
+        IBV_WC_REM_ACCESS_ERR,
+        IBV_WC_REM_INV_REQ_ERR,
+    ];
+    coverage.require(statuses.map(Seen::Status));
+    let departures = [
+        Departure::OneDoorbellPerReceiveList,
+        Departure::DeferredCqDoorbell,
+        Departure::ListHeadWithoutDpm,
+        Departure::RecordAfterBurst,
+        Departure::InvalidatedKeyReported,
+    ];
+    coverage.require(departures.map(Seen::Departure));
+}
+
+#[test]
+fn the_16_bit_indices_wrap_as_stocks_do() {
+    for (run, sim) in Sim::protocols().iter().enumerate() {
+        let coverage: Coverage =
+            Script { seed: seed(run), sends: 1, shape: Shape::long }.check(sim);
+        coverage.require([Seen::SqIndexWrap, Seen::RqIndexWrap]);
+    }
+}
+
+#[test]
+fn a_wrong_byte_in_any_field_is_caught() {
+    let brief = |random: &mut _, iwarp, extended| Shape {
+        sends: 20,
+        longest_list: 1,
+        eagerness: 0.7,
+        ..Shape::random(random, iwarp, extended)
+    };
+    let mut caught = BTreeMap::<String, u64>::new();
+    for (run, sim) in Sim::protocols().iter().enumerate() {
+        let mutations: Mutations =
+            Script { seed: run as u64, sends: 1500, shape: brief }.check(sim);
+        for (field, count) in mutations.caught.into_iter().filter(|&(_, count)| count > 0) {
+            *caught.entry(field).or_default() += count;
+        }
+    }
+    println!(
+        "{} wrong values were caught in {} fields",
+        caught.values().sum::<u64>(),
+        caught.len()
+    );
+    let expected = [
+        ("SQ WQE", 17),
+        ("RQ WQE", 3),
+        ("SRQ WQE", 5),
+        ("SRQ pair", 2),
+        ("legacy burst", 19),
+        ("enhanced burst", 8),
+        ("SQ doorbell", 2),
+        ("RQ doorbell", 2),
+        ("second RQ doorbell", 2),
+        ("CQ doorbell", 4),
+        ("recovery record", 5),
+        ("completion", 8),
+    ];
+    for (kind, fields) in expected {
+        let tried: Vec<_> = caught.keys().filter(|field| field.starts_with(kind)).collect();
+        assert_eq!(tried.len(), fields, "{tried:?}");
+    }
+}
