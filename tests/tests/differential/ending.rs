@@ -42,7 +42,7 @@ impl Session<'_> {
         self.move_to_error();
         self.drain();
         self.failed = true;
-        self.work(20);
+        self.work(6);
         self.drain();
     }
 

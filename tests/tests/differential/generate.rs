@@ -13,8 +13,8 @@ const LEGACY_LIMIT: u32 = 8192;
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub setup: Setup,
-    /// The sends to post before each ending.
-    pub sends: u32,
+    /// The lists to post before each ending.
+    pub posts: u32,
     pub longest_list: u32,
     /// The chance that everything is run and polled after a post, which leaves the queue idle.
     pub eagerness: f64,
@@ -52,9 +52,9 @@ impl Shape {
             loopback: random.u8(..5) == 0,
             link: Link { timeout: 1, retry: 0, rnr_retry: 0, ..Link::default() },
         };
-        let (longest_list, eagerness, sends) =
-            random.choice([(1, 0.9, 60), (1, 0.05, 100), (4, 0.3, 200), (40, 0.1, 900)]).unwrap();
-        Self { setup, sends, longest_list, eagerness, sends_only: false }
+        let styles = [(1, 0.9), (1, 0.05), (4, 0.3), (40, 0.1), (300, 0.3)];
+        let (longest_list, eagerness) = random.choice(styles).unwrap();
+        Self { setup, posts: 80, longest_list, eagerness, sends_only: false }
     }
 
     /// One pair of QPs that goes past the 16-bit indices of both its rings.
@@ -62,7 +62,7 @@ impl Shape {
         let setup = Self::random(random, iwarp, extended).setup;
         let cap = ibv_qp_cap { max_send_wr: 300, max_recv_wr: 300, ..setup.cap };
         let setup = Setup { cap, cq_entries: 1000, transport: Transport::Rc, ..setup };
-        Self { setup, sends: 67_000, longest_list: 200, eagerness: 0.1, sends_only: true }
+        Self { setup, posts: 900, longest_list: 200, eagerness: 1.0, sends_only: true }
     }
 }
 

@@ -38,7 +38,7 @@ fn seed(run: usize) -> u64 {
 
 #[test]
 fn random_work_matches_stock_on_every_kernel() {
-    let wanted = setting("QEDR_DIFFERENTIAL_REQUESTS", 100_000);
+    let wanted = setting("QEDR_DIFFERENTIAL_REQUESTS", 200_000);
     let sims: Vec<_> = Sim::matrix().collect();
     let sends = wanted.div_ceil(sims.len() as u64);
     let (mut roce, mut iwarp) = (Coverage::default(), Coverage::default());
@@ -106,7 +106,7 @@ fn the_16_bit_indices_wrap_as_stocks_do() {
 #[test]
 fn a_wrong_byte_in_any_field_is_caught() {
     let brief = |random: &mut _, iwarp, extended| Shape {
-        sends: 20,
+        posts: 20,
         longest_list: 1,
         eagerness: 0.7,
         ..Shape::random(random, iwarp, extended)
@@ -114,7 +114,7 @@ fn a_wrong_byte_in_any_field_is_caught() {
     let mut caught = BTreeMap::<String, u64>::new();
     for (run, sim) in Sim::protocols().iter().enumerate() {
         let mutations: Mutations =
-            Script { seed: run as u64, sends: 1500, shape: brief }.check(sim);
+            Script { seed: run as u64, sends: 1000, shape: brief }.check(sim);
         for (field, count) in mutations.caught.into_iter().filter(|&(_, count)| count > 0) {
             *caught.entry(field).or_default() += count;
         }

@@ -77,7 +77,7 @@ impl Script {
             let mut session = Session::new(&mut random, &control, shape, noise, &mut report);
             loop {
                 session.connect();
-                session.work(shape.sends);
+                session.work(shape.posts);
                 session.fail();
                 // iWARP firmware is never told of a reset, so such a QP is not used again.
                 if iwarp || shape.sends_only || session.random.u8(..3) != 0 {

@@ -130,10 +130,9 @@ impl<'a> Session<'a> {
         self.failed = false;
     }
 
-    /// Posts, runs, polls and arms at random until `sends` more have been posted.
-    pub fn work(&mut self, sends: u32) {
-        let goal = self.sends + u64::from(sends);
-        while self.sends < goal {
+    /// Posts, runs, polls and arms at random for this many lists.
+    pub fn work(&mut self, posts: u32) {
+        for _ in 0..posts {
             let one_way = self.is_xrc() || self.shape.sends_only;
             let side = usize::from(!one_way && self.random.u8(..3) == 0);
             let count = self.random.u32(1..=self.shape.longest_list);
