@@ -3,13 +3,15 @@
 //! The simulator and the provider must have been built: `cargo build --release --workspace`.
 
 mod pair;
+mod probe;
 mod queue;
 mod rerun;
 mod setup;
 mod sim;
 
-pub use pair::{Node, Pair, Side, pattern};
+pub use pair::{Node, Pair, Side, errno_of, fill, pattern};
+pub use probe::{Counts, Cqe, Probe};
 pub use queue::{PATIENCE, Queue, ids, wait_for};
 pub use rerun::Outcome;
-pub use setup::{Interface, Setup, Transport, cap};
+pub use setup::{Interface, Setup, Transport, cap, everywhere, inline_limit};
 pub use sim::{Kernel, Provider, Sim, built};

@@ -46,23 +46,11 @@ impl Node {
         let context = Context::open(&format!("qedr{adapter}")).unwrap();
         let pd = context.alloc_pd().unwrap();
         let channel = context.create_channel().unwrap();
-        let entries = setup.cq_entries;
-        let queue = || match setup.interface {
-            Interface::Classic => {
-                Queue::Classic(context.create_cq(entries, Some(&channel)).unwrap())
-            }
-            Interface::Extended => {
-                Queue::Extended(context.create_cq_ex(entries, Some(&channel)).unwrap())
-            }
-        };
+        let queue = || setup.create_cq(&context, &channel).unwrap();
         let send_cq = queue();
         let recv_cq = if setup.one_cq { send_cq.clone() } else { queue() };
         let xrcd = (setup.transport == Transport::Xrc).then(|| context.open_xrcd(None).unwrap());
-        let (depth, sges) = (setup.cap.max_recv_wr, setup.cap.max_recv_sge);
-        let srq = (setup.transport != Transport::Rc).then(|| match &xrcd {
-            Some(xrcd) => pd.create_xrc_srq(depth, sges, xrcd, &recv_cq).unwrap().0,
-            None => pd.create_srq(depth, sges).unwrap().0,
-        });
+        let srq = setup.create_srq(&pd, xrcd.as_ref(), &recv_cq).unwrap();
         let buffer = pd.buffer(setup.buffer, FULL_ACCESS).unwrap();
         let ip = Ipv4Addr::new(127, 0, 0, 1 + adapter);
         Self { setup: *setup, ip, context, pd, channel, send_cq, recv_cq, xrcd, srq, buffer }
@@ -81,6 +69,11 @@ impl Node {
             },
         };
         QpSpec { signal_all, send_ops, ..spec }
+    }
+
+    /// What the QP of a pair's second side is made from; on XRC, one that receives.
+    pub fn peer_spec(&self) -> QpSpec<'_> {
+        self.xrcd.as_ref().map_or(self.spec(), QpSpec::xrc_recv)
     }
 
     /// Makes a QP here.
@@ -161,6 +154,12 @@ impl Side {
         SendWr::new(id, op, [self.buffer.sge(range)])
     }
 
+    /// An entry that starts at the buffer and claims `length` bytes, far more than inline data has.
+    pub fn oversized(&self, length: u32) -> Sge<'_> {
+        // SAFETY: it is past the inline limit, or else within the buffer.
+        unsafe { Sge::from_raw(ibv_sge { length, ..self.buffer.sge(0..256).raw() }) }
+    }
+
     /// Posts `request` and waits for the next send completion.
     #[track_caller]
     pub fn execute(&self, request: SendWr<'_>) -> Wc {
@@ -201,7 +200,7 @@ impl Pair {
     pub fn between(a: &Node, b: &Node) -> Self {
         let peer_srqn = b.xrcd.as_ref().and(b.srq.as_ref()).map(|srq| srq.number().unwrap());
         let a = Side { peer_srqn, ..a.side(a.spec()) };
-        let b = b.side(b.xrcd.as_ref().map_or(b.spec(), QpSpec::xrc_recv));
+        let b = b.side(b.peer_spec());
         Self { connection: None, a, b }
     }
 
@@ -209,6 +208,13 @@ impl Pair {
     pub fn connected(mut self) -> Self {
         self.connection = Some(connect(self.a.end(), self.b.end(), &self.a.setup.link).unwrap());
         self
+    }
+
+    /// Resets both RoCE QPs and connects them again.
+    pub fn reconnected(self) -> Self {
+        self.a.qp.set_state(IBV_QPS_RESET).unwrap();
+        self.b.qp.set_state(IBV_QPS_RESET).unwrap();
+        self.connected()
     }
 
     /// Another connected pair on the same CQs, SRQs and buffers.
@@ -232,4 +238,62 @@ impl Pair {
         self.b.recv_cq.expect_ok([id]);
         assert_eq!(self.b.buffer.read(0..100), message);
     }
+
+    /// The operations that carry bytes from `a` to the start of `b`'s buffer or to a receive.
+    pub fn message_ops(&self) -> Vec<Op> {
+        let target = self.b.buffer.remote(0);
+        vec![
+            Op::Send,
+            Op::SendImm(0x0102_0304),
+            Op::Write(target),
+            Op::WriteImm(target, 0xf1f2_f3f4),
+        ]
+    }
+
+    /// Runs each kind of message, inline and not, then a read and both atomics, one at a time,
+    /// and checks the bytes.
+    #[track_caller]
+    pub fn try_each_operation(&self) {
+        let Self { a, b, .. } = self;
+        let messages =
+            self.message_ops().into_iter().flat_map(|op| [(op, 0), (op, IBV_SEND_INLINE)]);
+        for (id, (op, flags)) in (0..).zip(messages) {
+            let is_received = !matches!(op, Op::Write(_));
+            a.buffer.write(0, &pattern(id, 100));
+            if is_received {
+                b.receive(id, 0..100);
+            }
+            a.post(&[a.request(id, op, 0..100).with(flags)]);
+            a.send_cq.expect_ok([id]);
+            b.recv_cq.expect_ok(is_received.then_some(id));
+            assert_eq!(b.buffer.read(0..100), pattern(id, 100), "{op:?}");
+        }
+        let word = b.buffer.remote(0);
+        b.buffer.write(0, &40u64.to_ne_bytes());
+        for (op, old) in
+            [(Op::FetchAdd(word, 2), 40), (Op::CompareSwap(word, 42, 7), 42), (Op::Read(word), 7)]
+        {
+            assert!(a.execute(a.request(0, op, 0..8)).is_ok(), "{op:?}");
+            assert_eq!(a.buffer.read_u64(0), old, "{op:?}");
+        }
+    }
+}
+
+/// Posts ids from 0 up until the queue is full, which must be reported as ENOMEM. Returns how many
+/// it took.
+#[track_caller]
+pub fn fill(mut post: impl FnMut(u64) -> std::result::Result<(), Refused>) -> u64 {
+    let refusal = (0..1 << 17).find_map(|id| post(id).err().map(|refused| (id, refused.errno)));
+    let (accepted, errno) = refusal.expect("a queue that fills up");
+    assert_eq!(errno, libc::ENOMEM);
+    accepted
+}
+
+/// The `errno` that `create` leaves, which must return null.
+#[track_caller]
+pub fn errno_of<T>(create: impl FnOnce() -> *mut T) -> i32 {
+    // SAFETY: the location is this thread's own.
+    unsafe { *libc::__errno_location() = 0 };
+    assert!(create().is_null());
+    std::io::Error::last_os_error().raw_os_error().unwrap()
 }

@@ -1,8 +1,33 @@
 //! The choices that a test makes about its QPs.
 
-use qedr_verbs::{Context, Link, sys::ibv_qp_cap};
+use qedr_verbs::{Channel, Context, Cq, Link, Pd, Result, Srq, Xrcd, sys::ibv_qp_cap};
 
-use crate::{Node, Pair};
+use crate::{Node, Pair, Queue, Sim};
+
+/// Runs `body` with each of [`Setup::all`], on RoCE and on iWARP.
+#[track_caller]
+pub fn everywhere(body: impl Fn(Setup)) {
+    for sim in Sim::protocols() {
+        sim.each_setup(&body);
+    }
+}
+
+impl Sim {
+    /// Runs `body` with each of [`Setup::all`].
+    #[track_caller]
+    pub fn each_setup(&self, body: impl Fn(Setup)) {
+        self.run(|| Setup::all().into_iter().for_each(body));
+    }
+}
+
+fn is_iwarp() -> bool {
+    Context::open("qedr0").unwrap().is_iwarp()
+}
+
+/// The most inline data that the simulated adapters' protocol takes.
+pub fn inline_limit() -> u32 {
+    if is_iwarp() { 128 } else { 256 }
+}
 
 /// The same depth and SGE count for both queues.
 pub fn cap(depth: u32, sges: u32, inline: u32) -> ibv_qp_cap {
@@ -83,11 +108,30 @@ impl Setup {
 
     /// The default, through each interface and on each transport that the adapter has.
     pub fn all() -> Vec<Self> {
-        let iwarp = Context::open("qedr0").unwrap().is_iwarp();
+        let iwarp = is_iwarp();
         let transports = [Transport::Rc, Transport::Srq, Transport::Xrc];
         let transports = transports.into_iter().filter(|&kind| !(iwarp && kind == Transport::Xrc));
         let setups = |transport| Self::interfaces().map(|setup| Self { transport, ..setup });
         transports.flat_map(setups).collect()
+    }
+
+    /// Makes a CQ for the interface.
+    pub fn create_cq(&self, context: &Context, channel: &Channel) -> Result<Queue> {
+        let (entries, channel) = (self.cq_entries, Some(channel));
+        match self.interface {
+            Interface::Classic => context.create_cq(entries, channel).map(Queue::Classic),
+            Interface::Extended => context.create_cq_ex(entries, channel).map(Queue::Extended),
+        }
+    }
+
+    /// Makes the SRQ that the transport needs, if any. On XRC it completes into `cq`.
+    pub fn create_srq(&self, pd: &Pd, xrcd: Option<&Xrcd>, cq: &Cq) -> Result<Option<Srq>> {
+        let (depth, sges) = (self.cap.max_recv_wr, self.cap.max_recv_sge);
+        let create = || match xrcd {
+            Some(xrcd) => pd.create_xrc_srq(depth, sges, xrcd, cq),
+            None => pd.create_srq(depth, sges),
+        };
+        (self.transport != Transport::Rc).then(|| Ok(create()?.0)).transpose()
     }
 
     /// Opens both adapters, and makes everything but the QPs.

@@ -72,6 +72,12 @@ impl Context {
         Self::create(CALL, [], || unsafe { ibv_open_device(device) })
     }
 
+    /// Opens the same device again.
+    pub fn reopen(&self) -> Result<Self> {
+        // SAFETY: this context keeps the device alive.
+        Self::create("ibv_open_device", [], || unsafe { ibv_open_device(self.device()) })
+    }
+
     /// The device, which lives as long as this context.
     pub fn device(&self) -> *mut ibv_device {
         // SAFETY: the context is live, and this field never changes.

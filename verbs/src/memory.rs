@@ -152,6 +152,11 @@ impl Buffer {
         &self.mr
     }
 
+    /// Its memory region alone, which keeps the memory mapped.
+    pub fn into_mr(self) -> Mr {
+        self.mr
+    }
+
     /// Its size in bytes.
     pub fn size(&self) -> usize {
         self.map.len()
