@@ -5,17 +5,6 @@
 //! come back through [`cq`]. Only `ffi` and `io` hold unsafe code.
 #![deny(unsafe_code)]
 
-#[cfg(not(all(
-    target_os = "linux",
-    target_endian = "little",
-    target_pointer_width = "64",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-)))]
-compile_error!(
-    "qedr-rs supports only Linux on x86-64 and little-endian aarch64: \
-     it has no memory barriers for other architectures"
-);
-
 mod context;
 mod cq;
 mod domain;

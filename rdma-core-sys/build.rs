@@ -3,6 +3,16 @@
 use std::{env, path::PathBuf, process};
 
 fn main() {
+    // Here, because this is the first thing that would fail on such a target.
+    let target = ["OS", "ENDIAN", "POINTER_WIDTH", "ARCH"]
+        .map(|name| env::var(format!("CARGO_CFG_TARGET_{name}")).unwrap_or_default());
+    if !matches!(&*target.join(" "), "linux little 64 x86_64" | "linux little 64 aarch64") {
+        return println!(
+            "cargo::error=qedr-rs supports only Linux on x86-64 and little-endian aarch64: \
+             it has no memory barriers for other architectures"
+        );
+    }
+
     let bindings = bindgen::builder()
         .header_contents("verbs.h", "#include <infiniband/verbs.h>\n")
         .allowlist_item("_*(ibv|verbs|ib_uverbs|IBV|IB_UVERBS|IB_USER_VERBS|rdma_driver_id).*")

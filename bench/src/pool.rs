@@ -1,0 +1,48 @@
+//! Starts a worker under the simulator, and talks to it.
+
+use crate::worker::Order;
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+/// A running worker, which ends on drop.
+pub struct Worker {
+    child: Child,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Worker {
+    /// `bench` is the benchmark's program, which has `qedr-sim` beside it.
+    pub fn start(bench: &Path, provider: impl AsRef<OsStr>, iwarp: bool) -> Result<Self> {
+        let simulator = bench.with_file_name("qedr-sim");
+        let mut child = Command::new(&simulator)
+            .args(["run", "--quiet", "--plain-doorbells", "--provider"])
+            .arg(provider)
+            .args(iwarp.then_some("--iwarp"))
+            .args([OsStr::new("--"), bench.as_os_str(), OsStr::new("--worker")])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("can't run {}", simulator.display()))?;
+        let answers = BufReader::new(child.stdout.take().context("no pipe from the worker")?);
+        Ok(Self { child, answers })
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, order: &Order) -> Result<T> {
+        let orders = self.child.stdin.as_mut().context("no pipe to the worker")?;
+        writeln!(orders, "{}", serde_json::to_string(order)?)?;
+        let mut line = String::new();
+        self.answers.read_line(&mut line)?;
+        serde_json::from_str(&line).with_context(|| format!("the worker failed on {order:?}"))
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // This closes its input first. A failure has already shown as a missing answer.
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,112 @@
+//! The process in which one provider runs. It takes orders as lines of JSON.
+
+use crate::cases::{Threads, Work};
+use crate::control::{self, Population};
+pub use crate::device::Abilities;
+use crate::fences::Counts;
+use crate::rig::Rig;
+use crate::{step, threads};
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::time::Instant;
+
+/// Requests in one timed run: short, so that most runs see no interrupt.
+const REQUESTS_PER_RUN: usize = 16_384;
+const CONTROL_OPERATIONS_PER_RUN: usize = 16;
+/// Requests in one traced run: enough to pass the end of every ring.
+const REQUESTS_TRACED: usize = 512;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Sets a case up, in place of the one before.
+    Prepare(Work, Abilities),
+    /// Times one run of it: nanoseconds per request.
+    Time,
+    /// Traces one run of it, on one thread: [`Counts`].
+    Count,
+    /// Traces the connecting of a QP, which rings a doorbell too: [`Counts`].
+    CountConnection,
+    /// The bytes pinned for a deep QP.
+    Pinned,
+}
+
+enum Prepared {
+    Nothing,
+    Data(Threads, Vec<Rig>),
+    Control(Box<Population>),
+}
+
+impl Prepared {
+    fn new(work: &Work, abilities: Abilities) -> Result<Self> {
+        Ok(match work {
+            Work::Control(control) => Self::Control(Box::new(Population::new(*control)?)),
+            Work::Data(traffic) => {
+                let count = if traffic.threads == Threads::Two { 2 } else { 1 };
+                let rigs = (0..count).map(|_| Rig::new(traffic, abilities));
+                Self::Data(traffic.threads, rigs.collect::<Result<_>>()?)
+            }
+        })
+    }
+
+    fn time(&mut self, other_cpu: usize) -> Result<f64> {
+        let (time, requests) = match self {
+            Self::Nothing => bail!("no case is set up"),
+            Self::Control(population) => {
+                (population.run(CONTROL_OPERATIONS_PER_RUN)?, CONTROL_OPERATIONS_PER_RUN)
+            }
+            Self::Data(threads, rigs) => {
+                let each = rigs[0].requests();
+                let rounds = REQUESTS_PER_RUN / each;
+                // The contestant before this one has had the caches and the branch predictor.
+                rigs.iter_mut().for_each(|rig| rig.run(rounds / 8));
+                let time = match (threads, &mut rigs[..]) {
+                    (Threads::Two, [first, second]) => {
+                        threads::two(other_cpu, first, second, rounds)
+                    }
+                    (Threads::Split, [rig]) => threads::split(other_cpu, rig, rounds),
+                    (_, rigs) => {
+                        let start = Instant::now();
+                        rigs[0].run(rounds);
+                        start.elapsed()
+                    }
+                };
+                (time, rounds * each)
+            }
+        };
+        Ok(time.as_secs_f64() * 1e9 / requests as f64)
+    }
+
+    fn count(&mut self) -> Result<Counts> {
+        let Self::Data(_, rigs) = self else { bail!("only the data path is traced") };
+        let rig = &mut rigs[0];
+        let rounds = REQUESTS_TRACED.div_ceil(rig.requests());
+        rig.run(1);
+        let run = step::trace(&rig.device.doorbells.clone(), || rig.run(rounds))?;
+        Ok(Counts::new(&run, rounds * rig.requests()))
+    }
+}
+
+/// Answers each order on standard input, until that ends.
+pub fn serve() -> Result<()> {
+    let [other_cpu, cpu] = threads::cpus();
+    threads::pin(cpu);
+    let mut prepared = Prepared::Nothing;
+    for line in std::io::stdin().lines() {
+        let answer = match serde_json::from_str(&line?)? {
+            Order::Prepare(work, abilities) => {
+                drop(prepared);
+                prepared = Prepared::new(&work, abilities)?;
+                Value::Null
+            }
+            Order::Time => json!(prepared.time(other_cpu)?),
+            Order::Count => json!(prepared.count()?),
+            Order::CountConnection => json!(control::count_connection()?),
+            Order::Pinned => json!(control::pinned_bytes()?),
+        };
+        println!("{answer}");
+    }
+    // The simulated kernel tears down ten thousand QPs at once far sooner than one by one.
+    std::mem::forget(prepared);
+    Ok(())
+}
