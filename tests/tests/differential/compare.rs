@@ -149,15 +149,15 @@ fn records(call: Call, stock: &Traffic, ours: &Traffic) -> Verdict {
     for queue in ours.doorbells.iter().map(|doorbell| doorbell.queue) {
         let (theirs, record) = (stock.record(queue), ours.record(queue));
         let latest = ours.latest(queue).map(Item::value);
-        if record.is_some() != theirs.is_some() || (record.is_some() && record != latest) {
+        // At RTR, a receive queue that has had no receive is rung, but its record stays blank.
+        let unused = call == Call::Modify && latest.is_some_and(|value| value >> 16 == 0);
+        if record != theirs.and(if unused { Some(0) } else { latest }) {
             return Err("our recovery record is not the latest doorbell");
         }
         // Where a poll's doorbells may differ, so may its record.
         if record != theirs && !matches!(call, Call::Poll { .. }) {
             let after_burst = stock.latest(queue).is_some_and(Item::is_burst);
             let reason = after_burst.then_some(Departure::RecordAfterBurst);
-            // Stock leaves the record blank, or as it was before a reset, until the first receive.
-            let unused = call == Call::Modify && latest.is_some_and(|value| value >> 16 == 0);
             let reason = reason.or(unused.then_some(Departure::RecordAfterReset));
             departure = Some(reason.ok_or("the recovery records differ")?);
         }
