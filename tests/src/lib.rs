@@ -6,6 +6,7 @@ mod pair;
 mod probe;
 mod queue;
 mod rerun;
+mod setting;
 mod setup;
 mod sim;
 
@@ -13,5 +14,6 @@ pub use pair::{Node, Pair, Side, errno_of, fill, pattern};
 pub use probe::{Counts, Cqe, Probe};
 pub use queue::{PATIENCE, Queue, ids, wait_for};
 pub use rerun::Outcome;
+pub use setting::setting;
 pub use setup::{Interface, Setup, Transport, cap, everywhere, inline_limit};
 pub use sim::{Kernel, Provider, Sim, built};

@@ -15,9 +15,8 @@ mod session;
 mod step;
 
 use std::collections::BTreeMap;
-use std::env;
 
-use qedr_tests::Sim;
+use qedr_tests::{Sim, setting};
 use qedr_verbs::sys::*;
 
 use compare::Departure;
@@ -26,11 +25,6 @@ use generate::Shape;
 use mutation::Mutations;
 use reserved::req_type::*;
 use script::Script;
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name)
-        .map_or(default, |text| text.parse().unwrap_or_else(|e| panic!("{name}={text}: {e}")))
-}
 
 fn seed(run: usize) -> u64 {
     setting("QEDR_TEST_SEED", 0) << 8 | run as u64
