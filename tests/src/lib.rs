@@ -2,6 +2,7 @@
 //!
 //! The simulator and the provider must have been built: `cargo build --release --workspace`.
 
+mod overlap;
 mod pair;
 mod probe;
 mod queue;
@@ -10,6 +11,7 @@ mod setting;
 mod setup;
 mod sim;
 
+pub use overlap::overlap;
 pub use pair::{Node, Pair, Side, errno_of, fill, pattern};
 pub use probe::{Counts, Cqe, Probe};
 pub use queue::{PATIENCE, Queue, ids, wait_for};

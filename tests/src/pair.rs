@@ -143,6 +143,22 @@ impl Side {
         }
     }
 
+    /// As [`Side::try_post_recv`], for a C list. Returns the call's result and `bad_wr`.
+    ///
+    /// # Safety
+    /// The list must be valid as `ibv_post_recv(3)` requires.
+    pub unsafe fn post_recv_raw(&self, list: *mut ibv_recv_wr) -> (i32, *mut ibv_recv_wr) {
+        let mut bad = std::ptr::null_mut();
+        // SAFETY: the queue is live, and the caller vouches for the list.
+        let result = unsafe {
+            match &self.srq {
+                Some(srq) => inline::ibv_post_srq_recv(srq.raw(), list, &mut bad),
+                None => inline::ibv_post_recv(self.qp.raw(), list, &mut bad),
+            }
+        };
+        (result, bad)
+    }
+
     /// Posts one receive into `range` of the buffer, which must be accepted.
     #[track_caller]
     pub fn receive(&self, id: u64, range: Range<usize>) {

@@ -123,15 +123,9 @@ fn a_negative_sge_count() {
                 let result = unsafe { inline::ibv_post_send(pair.a.qp.raw(), &mut wr, &mut bad) };
                 assert_eq!((result, bad), (EINVAL, &raw mut wr));
             }
-            let (mut wr, mut bad) = (ibv_recv_wr { num_sge, ..receive.raw() }, null_mut());
+            let mut wr = ibv_recv_wr { num_sge, ..receive.raw() };
             // SAFETY: as above.
-            let result = unsafe {
-                match &pair.b.srq {
-                    Some(srq) => inline::ibv_post_srq_recv(srq.raw(), &mut wr, &mut bad),
-                    None => inline::ibv_post_recv(pair.b.qp.raw(), &mut wr, &mut bad),
-                }
-            };
-            assert_eq!((result, bad), (EINVAL, &raw mut wr));
+            assert_eq!(unsafe { pair.b.post_recv_raw(&mut wr) }, (EINVAL, &raw mut wr));
         }
         pair.check_traffic(2);
     });

@@ -1,63 +1,19 @@
 //! Threads that poll one CQ, or burst through one context.
 
-use std::{
-    ptr::null_mut,
-    slice,
-    sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::SeqCst},
-    thread,
-    time::{Duration, Instant},
-};
-
 use qedr_tests::*;
-use qedr_verbs::sys::*;
+use qedr_verbs::{inline, sys::*};
 
 use crate::fault;
-
-static PAGE: AtomicPtr<libc::c_void> = AtomicPtr::new(null_mut());
-static FIRST_IS_STUCK: AtomicBool = AtomicBool::new(false);
-static SECOND_IS_DONE: AtomicBool = AtomicBool::new(false);
-static HOLD_MILLISECONDS: AtomicU64 = AtomicU64::new(0);
-
-/// Holds the thread that first stores to the page, until the second is done or time is up.
-extern "C" fn hold(_: i32) {
-    FIRST_IS_STUCK.store(true, SeqCst);
-    let end = Instant::now() + Duration::from_millis(HOLD_MILLISECONDS.load(SeqCst));
-    while !SECOND_IS_DONE.load(SeqCst) && Instant::now() < end {
-        thread::sleep(Duration::from_millis(1));
-    }
-    // SAFETY: the page is ours.
-    unsafe { libc::mprotect(PAGE.load(SeqCst), 1, libc::PROT_READ | libc::PROT_WRITE) };
-}
 
 /// How often one request completes, when a second poll starts in the middle of the first.
 fn completions_from_overlapping_polls(hold_milliseconds: u64) -> usize {
     let pair = Pair::new();
+    let cq = &pair.a.send_cq;
     pair.a.post(&[pair.write(1, 8)]);
-    HOLD_MILLISECONDS.store(hold_milliseconds, SeqCst);
-    // SAFETY: the page reads as a zeroed completion, and the handler makes it writable.
-    let slot = unsafe {
-        let page = libc::mmap(
-            null_mut(),
-            1,
-            libc::PROT_READ,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-            -1,
-            0,
-        );
-        assert_ne!(page, libc::MAP_FAILED);
-        PAGE.store(page, SeqCst);
-        libc::signal(libc::SIGSEGV, hold as *const () as libc::sighandler_t);
-        slice::from_raw_parts_mut(page.cast::<ibv_wc>(), 1)
-    };
-    thread::scope(|scope| {
-        let second = scope.spawn(|| {
-            wait_for("the first poll", || FIRST_IS_STUCK.load(SeqCst).then_some(()));
-            let count = pair.a.send_cq.take(1).len();
-            SECOND_IS_DONE.store(true, SeqCst);
-            count
-        });
-        pair.a.send_cq.poll_into(slot).unwrap().len() + second.join().unwrap()
-    })
+    // SAFETY: the CQ is live, and the slot has room for one completion.
+    let poll = |slot| unsafe { inline::ibv_poll_cq(cq.raw(), 1, slot) };
+    let (first, second) = overlap(ibv_wc::default(), hold_milliseconds, poll, || cq.take(1));
+    usize::try_from(first).unwrap() + second.len()
 }
 
 #[test]

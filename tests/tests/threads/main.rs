@@ -4,6 +4,7 @@
 //! completes exactly once, and in order.
 
 mod churn;
+mod locks;
 mod sharing;
 mod tally;
 
