@@ -2,6 +2,7 @@
 
 mod apt;
 mod archive;
+mod generations;
 mod kernel;
 mod package;
 mod workspace;
@@ -12,6 +13,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Test the one built provider under every rdma-core of Debian and conda-forge
+    Generations,
     /// Write debs, rpms and a source tarball to target/packages
     Package(package::Options),
     /// Test the packages, the CMake build, the oldest Rust and aarch64
@@ -26,6 +29,7 @@ fn main() -> Result<()> {
     let task = Task::parse();
     let sh = workspace::shell()?;
     match task {
+        Task::Generations => generations::run(&sh),
         Task::Package(options) => package::run(&sh, &options),
         Task::PackageTest => package::test(&sh),
         Task::Kernel(options) => kernel::run(&sh, &options),
