@@ -6,6 +6,7 @@ use crate::config::store::Lock;
 use crate::config::{self, File, syntax};
 use crate::library::{Library, Provider};
 use crate::output::{Exit, Report};
+use crate::system::System;
 use crate::tree::Tree;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
@@ -36,6 +37,10 @@ pub fn enable(options: &SwitchOptions) -> Result<Switched> {
     };
     let mut report = Switched { enabled: true, ..Switched::default() };
     let driver = driver_name(&tree, &mut report.warnings)?;
+    if tree.is_live() {
+        let declined = System::examine().rdma_core.refusal();
+        report.warnings.extend(declined.map(|why| format!("stock will serve, because {why}")));
+    }
     report.apply(&tree, &lock, |files| edit::enable(files, &driver)).map_err(explain)?;
     Ok(report)
 }

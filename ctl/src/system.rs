@@ -31,7 +31,7 @@ pub struct RdmaCore {
     releases: Option<[u32; 2]>,
     pub abi: Option<u32>,
     /// Why our provider declines it.
-    pub unsupported: Option<String>,
+    unsupported: Option<String>,
 }
 
 /// `RLIMIT_MEMLOCK`, which bounds a user's queues and registered memory.
@@ -73,6 +73,14 @@ impl Display for System {
         row(f, "qedr-rs", format!("{version} on Linux {kernel}, {architecture}{adapters}"))?;
         row(f, "rdma-core", &self.rdma_core)?;
         row(f, "Locked memory", &self.locked_memory)
+    }
+}
+
+impl RdmaCore {
+    /// That our provider declines it and why, if it does.
+    pub fn refusal(&self) -> Option<String> {
+        let reason = self.unsupported.as_ref()?;
+        Some(format!("qedr-rs declines this rdma-core: {reason}; look for a newer qedr-rs"))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::cli::CheckOptions;
 use crate::library::Provider;
 use crate::output::Exit;
 use crate::system::System;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use plan::Plan;
 use report::CheckReport;
 use route::Route;
@@ -39,10 +39,8 @@ pub fn run(options: &CheckOptions) -> Result<CheckReport> {
     let system = System::examine();
     let adapters = adapter::find_all();
     let mut ends = choose(&adapters, options)?;
-    let Some(abi) = system.rdma_core.abi else {
-        let reason = system.rdma_core.unsupported.unwrap_or_default();
-        bail!("qedr-rs declines this rdma-core: {reason}");
-    };
+    let abi =
+        system.rdma_core.abi.with_context(|| system.rdma_core.refusal().unwrap_or_default())?;
     let first = ends[0];
     let supervise = |route: &Route, provider, probe| {
         let job = Job { route: route.clone(), provider, quick: options.quick, probe };

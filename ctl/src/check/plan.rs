@@ -209,7 +209,7 @@ impl Plan {
     fn operations(&mut self, route: &Route) -> Vec<Operation> {
         let mut operations = vec![Operation::Send, Operation::Write, Operation::Read];
         if route.protocol == Protocol::Iwarp {
-            self.leave_out("Immediate data and atomics", "RoCE only");
+            self.leave_out("Immediate data and atomics", "not part of plain iWARP");
             return operations;
         }
         operations.extend([Operation::SendImm, Operation::WriteImm]);

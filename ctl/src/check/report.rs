@@ -81,20 +81,23 @@ impl CheckReport {
     }
 
     fn write_conclusion(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Verdict { passed, groups, failures, .. } = &self.verdict;
+        let Verdict { passed, groups, not_run, failures, stock_failures, .. } = &self.verdict;
         let count = |of: fn(&Tally) -> usize| groups.iter().map(of).sum::<usize>();
         let (ours, all) = (count(|tally| tally.ours), count(|tally| tally.cases));
         if *passed {
             return writeln!(f, "PASSED: qedr-rs got all {all} cases right.");
         }
-        writeln!(f, "FAILED: qedr-rs got {ours} of {all} cases right.")?;
-        if failures.first().is_some_and(|failure| failure.stock_fails_too) {
+        if !stock_failures.is_empty() || failures.iter().any(|failure| failure.stock_fails_too) {
             writeln!(
                 f,
                 "Stock fails too, so look at the adapter, its network and the limits first."
             )?;
         }
-        Ok(())
+        let wrong = all - ours - not_run;
+        writeln!(
+            f,
+            "FAILED: qedr-rs got {ours} cases right and {wrong} wrong; {not_run} were not run."
+        )
     }
 }
 

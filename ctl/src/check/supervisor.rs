@@ -8,13 +8,15 @@ use crate::adapter::Adapter;
 use crate::library::{Provider, with_suffix};
 use crate::loaded::Server;
 use anyhow::{Context, Result};
-use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Seek};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
+use tempfile::TempDir;
 
 /// A worker gives up on any one wait after [`PATIENCE`], so one silent for this long is stuck.
 const SILENCE: Duration = PATIENCE.saturating_mul(12);
@@ -41,52 +43,79 @@ pub fn supervise(job: &Job, adapter: &Adapter, abi: u32) -> Result<Run> {
     if adapter.provider.as_ref().is_none_or(|server| server.name != job.provider) {
         command.env("RDMAV_DRIVERS", driver_name(job.provider, &program, links.path(), abi)?);
     }
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut lines = BufReader::new(child.stdout.take().context("a pipe")?).lines();
-    let (sender, events) = mpsc::channel();
-    thread::spawn(move || {
-        // A provider may print lines of its own.
-        let parse = |line: String| serde_json::from_str::<Event>(&line).ok();
-        lines.by_ref().map_while(Result::ok).filter_map(parse).try_for_each(|e| sender.send(e).ok())
-    });
+    // Stock prints alarming lines about the errors that the check provokes on purpose.
+    let mut remarks = tempfile::tempfile()?;
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(remarks.try_clone()?);
+    let mut child = command.spawn().context("starting a child process")?;
 
     let cases = job.cases();
     let mut run = Run::default();
-    let mut links = Some(links);
     let progress = Progress { job, cases: &cases, is_terminal: io::stderr().is_terminal() };
-    let crash = loop {
-        match events.recv_timeout(SILENCE) {
-            Ok(Event::Started(server)) => {
-                // The library is loaded, so Ctrl-C from here on leaves nothing behind.
-                drop(links.take());
-                run.server = Some(server);
-                progress.show(0);
-            }
-            Ok(Event::Case(outcome)) => {
-                run.outcomes.push(outcome);
-                progress.show(run.outcomes.len());
-            }
-            Ok(Event::Latency(time)) => run.latencies.push(time),
-            Ok(Event::Stopped(reason)) => run.stopped = Some(reason),
-            Err(RecvTimeoutError::Disconnected) => {
-                let status = child.wait()?;
-                break (!status.success()).then(|| format!("the process died ({status})"));
-            }
-            Err(RecvTimeoutError::Timeout) => {
-                // It is not waited for: it may be stuck in the kernel.
-                child.kill()?;
-                break Some(format!("the process hung for {SILENCE:?}"));
-            }
-        }
-    };
+    let crash = run.follow(&mut child, &progress, links)?;
     progress.clear();
-    if let Some(crash) = crash {
+    if let Some(crash) = &crash {
         if run.server.is_some() && run.outcomes.len() < cases.len() {
             run.outcomes.push(Outcome::Failed(crash.clone()));
         }
-        run.stopped = Some(crash);
+    }
+    if crash.is_some() || run.server.is_none() {
+        let reasons = crash.or(run.stopped).into_iter().chain(last_lines(&mut remarks)?);
+        run.stopped = Some(reasons.collect::<Vec<_>>().join("\n    "));
     }
     Ok(run)
+}
+
+impl Run {
+    /// Records what `child` reports until it ends. Returns how it died, if it did.
+    fn follow(
+        &mut self,
+        child: &mut Child,
+        progress: &Progress,
+        links: TempDir,
+    ) -> Result<Option<String>> {
+        let lines = BufReader::new(child.stdout.take().context("a pipe")?).lines();
+        let (sender, events) = mpsc::channel();
+        // A provider may print lines of its own.
+        let parse = |line: String| serde_json::from_str::<Event>(&line).ok();
+        let mut parsed = lines.map_while(Result::ok).filter_map(parse);
+        thread::spawn(move || parsed.try_for_each(|event| sender.send(event).ok()));
+
+        let mut links = Some(links);
+        loop {
+            match events.recv_timeout(SILENCE) {
+                Ok(Event::Started(server)) => {
+                    // The library is loaded, so Ctrl-C from here on leaves nothing behind.
+                    drop(links.take());
+                    self.server = Some(server);
+                    progress.show(0);
+                }
+                Ok(Event::Case(outcome)) => {
+                    self.outcomes.push(outcome);
+                    progress.show(self.outcomes.len());
+                }
+                Ok(Event::Latency(time)) => self.latencies.push(time),
+                Ok(Event::Stopped(reason)) => self.stopped = Some(reason),
+                Err(RecvTimeoutError::Disconnected) => {
+                    let status = child.wait()?;
+                    return Ok((!status.success()).then(|| format!("the process died, {status}")));
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    // It is not waited for: it may be stuck in the kernel.
+                    child.kill()?;
+                    return Ok(Some(format!("the process hung for {SILENCE:?}")));
+                }
+            }
+        }
+    }
+}
+
+/// The end of what a child wrote to `file`.
+fn last_lines(file: &mut File) -> io::Result<Vec<String>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    let mut lines: Vec<_> = String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect();
+    Ok(lines.split_off(lines.len().saturating_sub(5)))
 }
 
 /// What `RDMAV_DRIVERS` has to say for `provider` to load first. Our library lies beside this

@@ -13,6 +13,8 @@ use std::time::Duration;
 pub struct Verdict {
     pub passed: bool,
     pub groups: Vec<Tally>,
+    /// The cases that our provider never got to.
+    pub not_run: usize,
     /// How many of our passed cases were due to take each way to the adapter.
     pub forms: Forms,
     pub latency: Vec<Latency>,
@@ -79,7 +81,8 @@ impl Verdict {
                 stock_us,
             });
         }
-        verdict.passed = verdict.failures.is_empty() && ours.outcomes.len() == plan.cases.len();
+        verdict.not_run = plan.cases.len() - ours.outcomes.len();
+        verdict.passed = verdict.failures.is_empty() && verdict.not_run == 0;
         verdict
     }
 

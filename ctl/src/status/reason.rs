@@ -21,10 +21,7 @@ pub fn why_not_ours(
     rdma_core: &RdmaCore,
     environment: Option<(&str, String)>,
 ) -> String {
-    let Some(abi) = rdma_core.abi else {
-        let reason = rdma_core.unsupported.as_deref().unwrap_or_default();
-        return format!("qedr-rs declines this rdma-core: {reason}; look for a newer qedr-rs");
-    };
+    let Some(abi) = rdma_core.abi else { return rdma_core.refusal().unwrap_or_default() };
     let cause = environment.and_then(|(name, value)| in_environment(tree, abi, name, &value));
     cause.unwrap_or_else(|| in_files(tree, abi))
 }

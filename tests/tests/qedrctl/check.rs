@@ -1,0 +1,134 @@
+//! `qedrctl check`.
+
+use crate::machine::Machine;
+use crate::{Run, all_groups, groups_passed, qedrctl};
+use qedr_tests::{Kernel, Sim, built};
+use serde_json::{Value, json};
+use std::fs;
+use std::process::Command;
+
+/// The report of a check that passes, and the simulator's counters.
+fn passing(sim: &Sim, arguments: &str) -> (Value, Value) {
+    let summary = tempfile::NamedTempFile::new().unwrap();
+    let sim = sim.clone().options(["--summary".as_ref(), summary.path().as_os_str()]);
+    let report = qedrctl(&sim, arguments).exited(0).json();
+    assert_eq!(groups_passed(&report), all_groups(&sim));
+    let summary: Value = serde_json::from_slice(&fs::read(summary).unwrap()).unwrap();
+    (report, summary["counters"].clone())
+}
+
+fn unreached(report: &Value) -> Vec<&str> {
+    let paths = report["unreached"].as_array().unwrap().iter();
+    paths.map(|path| path.as_str().unwrap().split(':').next().unwrap()).collect()
+}
+
+#[test]
+fn the_whole_check_passes_and_leaves_nothing_out() {
+    let (report, _) = passing(&Sim::new(), "check --json");
+    assert_eq!(report["unreached"], json!([]));
+    assert_eq!(
+        (&report["ours"]["name"], &report["stock"]["name"]),
+        (&json!("qedr_rs"), &json!("qedr"))
+    );
+    let latencies = report["latency"].as_array().unwrap();
+    let is_timed = |time: &Value| time.as_f64().unwrap() > 0.0;
+    assert!(latencies.iter().all(|row| is_timed(&row["ours_us"]) && is_timed(&row["stock_us"])));
+    assert_eq!(latencies.len(), 5);
+}
+
+#[test]
+fn it_names_the_paths_that_it_cannot_reach_and_takes_the_others() {
+    let quick = "Most sizes, and the wrap of the queues' indices";
+    let iwarp = ["Enhanced DPM", "Immediate data and atomics", "XRC", quick];
+    let no_dpm = ["Enhanced DPM", "Legacy DPM", quick];
+    let cases: [(Sim, &str, &[&str]); 8] = [
+        (Sim::new(), "", &[quick]),
+        (Sim::new(), " qedr1", &["Enhanced DPM", quick]),
+        (Sim::new().iwarp(), "", &iwarp),
+        (Sim::new().iwarp(), " qedr1 --address 127.0.0.2", &iwarp),
+        (Sim::new().no_dpm(), "", &no_dpm),
+        (Sim::new().kernel(Kernel::NoDpmFlag), "", &no_dpm),
+        (Sim::new().kernel(Kernel::DpmEnabled), "", &["Legacy DPM", quick]),
+        (Sim::new().options(["--no-atomics"]), "", &["Atomics", quick]),
+    ];
+    for (sim, adapters, expected) in cases {
+        let (report, counters) = passing(&sim, &format!("check --quick --json{adapters}"));
+        assert_eq!(unreached(&report), expected, "{sim:?}");
+        for (form, bursts) in [("enhanced_dpm", "enhanced_bursts"), ("legacy_dpm", "legacy_bursts")]
+        {
+            let (due, seen) = (report["forms"][form].as_u64(), counters[bursts].as_u64());
+            assert!(seen >= due && (due == Some(0)) == (seen == Some(0)), "{form}: {sim:?}");
+        }
+    }
+}
+
+#[test]
+fn it_passes_before_the_switch_and_through_faults_that_lose_nothing() {
+    passing(&Sim::new().stock(), "check --quick --json");
+    passing(
+        &Sim::new().options(["--fault", "abort-bursts=50", "--fault", "merge=50"]),
+        "check --quick --json",
+    );
+}
+
+#[test]
+fn corrupted_data_fails_it() {
+    for sim in Sim::protocols() {
+        let sim = sim.options(["--fault", "corrupt=1", "--seed", "1"]);
+        let run = qedrctl(&sim, "check --quick").exited(1).said("wrong data at the ");
+        assert!(run.said("from qedr0 to qedr1").stdout.contains("\nFAILED: "));
+    }
+}
+
+#[test]
+fn the_report_is_whole_and_apart_from_the_progress() {
+    let run = qedrctl(&Sim::new().iwarp(), "check --quick").exited(0);
+    for part in ["SIMULATED", "rdma-core", "iWARP", "Not reached", "say nothing about an adapter"] {
+        assert!(run.stdout.contains(part), "{part} is not in:\n{}", run.stdout);
+    }
+    assert!(run.stdout.lines().last().unwrap().starts_with("PASSED"));
+    assert!(!run.stdout.contains("127.0.0.") && !run.stdout.contains(" cases, "));
+    assert!(run.stderr.contains("qedr-rs: 0/") && run.stderr.contains("stock libqedr: 0/"));
+    assert!(run.stderr.lines().all(|line| line.contains(" cases, ")), "{}", run.stderr);
+}
+
+#[test]
+fn a_provider_that_crashes_or_does_not_load_fails_it() {
+    let machine = Machine::new();
+    let check =
+        || machine.qedrctl("check --quick").exited(1).said("FAILED: qedr-rs got 0 cases right");
+    machine.write("qedr-rs/libqedr_rs.so", "");
+    check().said("qedr-rs did not load; stock libqedr").said("file too short");
+
+    machine.write("crash.c", "__attribute__((constructor)) void crash(void) { __builtin_trap(); }");
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "crash.c", "-o", "qedr-rs/libqedr_rs.so"]);
+    Run::of(compiler.current_dir(machine.path(""))).exited(0);
+    check().said("the process died, signal");
+}
+
+#[test]
+fn it_passes_with_ours_copied_over_stock_and_says_that_it_had_no_control() {
+    let status = qedrctl(&Sim::new().stock(), "status --json").json();
+    let stock = status["adapters"][0]["provider"]["library"].as_str().unwrap();
+    let mut machine = Machine::new();
+    machine.mount(&built("libqedr_rs.so"), stock);
+    let report = machine.qedrctl("check --quick --json").exited(0).json();
+    assert_eq!(report["ours"], json!({ "name": "qedr_rs", "library": stock }));
+    assert!(unreached(&report).contains(&"A full comparison with stock"));
+}
+
+#[test]
+fn adapters_that_cannot_talk_get_loopback_unless_they_were_named() {
+    let broken = Sim::new().options(["--fault", "kill-peer=100"]);
+    let run = qedrctl(&broken, "check --quick").exited(1).said("Stock fails too");
+    run.said("Traffic         in loopback").said("Traffic from qedr0 to qedr1: ");
+    let run = qedrctl(&broken, "check --quick qedr1 qedr0").exited(1);
+    run.said("Traffic         from qedr1 to qedr0").said("stopped after 10 failures");
+}
+
+#[test]
+fn wrong_arguments_are_named() {
+    qedrctl(&Sim::new(), "check mlx5_0").exited(3).said("this machine has qedr0, qedr1");
+    qedrctl(&Sim::new(), "check qedr0 --gid-index 99").exited(1).said("no GID at index 99");
+}
