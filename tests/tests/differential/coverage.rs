@@ -25,6 +25,10 @@ pub enum Seen {
     /// An InfiniBand opcode in an enhanced burst.
     Enhanced(u8),
     Inline(usize),
+    /// A number of inline bytes in an enhanced burst.
+    EnhancedInline(usize),
+    /// More SGEs or inline bytes than the QP asked for.
+    BeyondCaps,
     RqSges(usize),
     SrqSges(usize),
     List,
@@ -73,6 +77,12 @@ impl Observer for Coverage {
                 }
                 TraceEvent::Burst { bytes, .. } => {
                     self.bursts += 1;
+                    self.seen.extend(step.trace.iter().filter_map(|event| match event {
+                        TraceEvent::Wqe { bytes, .. } => {
+                            reserved::inline_length(bytes).map(Seen::EnhancedInline)
+                        }
+                        _ => None,
+                    }));
                     self.seen.insert(match reserved::is_enhanced(bytes) {
                         true => Seen::Enhanced(bytes[5]),
                         false => Seen::Legacy(reserved::legacy_wqe(bytes)[12]),
@@ -98,6 +108,9 @@ impl Coverage {
                 let kind = wqe[12];
                 let header = if kind >= req_type::COMPARE_SWAP { 3 } else { 2 };
                 let data = reserved::inline_length(wqe).map(Seen::Inline);
+                let cap = shape.setup.cap;
+                let asked = 2 + cap.max_send_sge.max(cap.max_inline_data.div_ceil(16)).max(2);
+                self.seen.extend((elements > asked as usize).then_some(Seen::BeyondCaps));
                 [
                     Some(Seen::Flags(kind, wqe[13] & 0x0f)),
                     data.or(Some(Seen::Sges(kind, elements - header))),

@@ -18,7 +18,7 @@ impl Session<'_> {
         let roce = !self.pair.a.context.is_iwarp();
         let (wild_key, good) = (self.random.u32(1 << 26..), self.memory[1].word(self.random));
         let word = self.memory[0].buffers(self.random, 1, 8);
-        match self.random.u8(..8) {
+        match self.random.u8(..9) {
             0 => self.post_among_others(Op::Read(Remote { rkey: wild_key, ..good }), word),
             1 => self.post_among_others(Op::Write(good), vec![sge(0, 8, wild_key)]),
             2 => self
@@ -32,6 +32,9 @@ impl Session<'_> {
                 self.run();
                 // The link's one timeout is a millisecond.
                 thread::sleep(Duration::from_millis(2));
+            }
+            7 if self.is_xrc() => {
+                self.post_list(0, 1, |_, request| request.srqn = Some(wild_key >> 8))
             }
             _ => {
                 self.post_list(0, 5, |_, _| {});

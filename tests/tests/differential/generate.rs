@@ -9,6 +9,15 @@ const MEMORY: u32 = 1 << 17;
 /// The longest message that goes by legacy DPM.
 const LEGACY_LIMIT: u32 = 8192;
 
+/// Which requests a session posts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mix {
+    Any,
+    /// Those that take a receive, all from the first side.
+    Messages,
+    Inline,
+}
+
 /// How a session's QPs are made and driven.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -18,8 +27,9 @@ pub struct Shape {
     pub longest_list: u32,
     /// The chance that everything is run and polled after a post, which leaves the queue idle.
     pub eagerness: f64,
-    /// Every request takes a receive, and goes from the first side.
-    pub sends_only: bool,
+    pub mix: Mix,
+    /// The SGEs and inline bytes that requests use, which may be more than the QPs asked for.
+    pub usage: ibv_qp_cap,
 }
 
 impl Shape {
@@ -54,15 +64,40 @@ impl Shape {
         };
         let styles = [(1, 0.9), (1, 0.05), (4, 0.3), (40, 0.1), (300, 0.3)];
         let (longest_list, eagerness) = random.choice(styles).unwrap();
-        Self { setup, posts: 80, longest_list, eagerness, sends_only: false }
+        // Programs rely on stock's rings having room for the largest requests, whatever the caps.
+        let careless = random.bool() && max_send_wr.max(max_recv_wr) <= 64;
+        let usage = if careless { qedr_tests::cap(0, 4, inline_limit) } else { cap };
+        Self { setup, posts: 80, longest_list, eagerness, mix: Mix::Any, usage }
     }
 
     /// One pair of QPs that goes past the 16-bit indices of both its rings.
     pub fn long(random: &mut Rng, iwarp: bool, extended: bool) -> Self {
-        let setup = Self::random(random, iwarp, extended).setup;
+        let Self { setup, .. } = Self::random(random, iwarp, extended);
         let cap = ibv_qp_cap { max_send_wr: 300, max_recv_wr: 300, ..setup.cap };
         let setup = Setup { cap, cq_entries: 1000, transport: Transport::Rc, ..setup };
-        Self { setup, posts: 900, longest_list: 200, eagerness: 1.0, sends_only: true }
+        Self {
+            setup,
+            posts: 900,
+            longest_list: 200,
+            eagerness: 1.0,
+            mix: Mix::Messages,
+            usage: cap,
+        }
+    }
+
+    /// Single inline requests to an idle RC queue on RoCE, so that each goes by enhanced DPM.
+    pub fn bursting(random: &mut Rng, iwarp: bool, extended: bool) -> Self {
+        let Self { setup, .. } = Self::random(random, iwarp, extended);
+        let cap = qedr_tests::cap(16, 4, 256);
+        let setup = Setup {
+            cap,
+            cq_entries: 40,
+            transport: Transport::Rc,
+            loopback: false,
+            signal_all: true,
+            ..setup
+        };
+        Self { setup, posts: 800, longest_list: 1, eagerness: 1.0, mix: Mix::Inline, usage: cap }
     }
 }
 
@@ -137,17 +172,23 @@ pub struct Room<'a> {
     pub remote: &'a Memory,
     /// The size of the receive that it would take, if there is one.
     pub receive: Option<u32>,
-    pub sends_only: bool,
+    pub mix: Mix,
     /// The bytes that inline data is taken from.
     pub noise: &'static [u8],
 }
 
 /// A request that will succeed, with no id.
 pub fn request(random: &mut Rng, room: &Room<'_>) -> SendWr<'static> {
-    let kinds = if room.receive.is_none() { 4..8 } else { 0..if room.sends_only { 4 } else { 8 } };
-    let kind = random.u8(kinds);
-    let count = if kind >= 6 { 1 } else { random.u32(..=room.cap.max_send_sge) };
-    let inline = kind <= 4 && random.bool();
+    // In the order of the match below: four that take a receive, a write, a read and two atomics.
+    let kinds = match room.mix {
+        Mix::Any => 8,
+        Mix::Messages => 4,
+        Mix::Inline => 5,
+    };
+    let kind = random.u8(if room.receive.is_some() { 0 } else { 4 }..kinds);
+    let fewest = u32::from(room.mix == Mix::Inline);
+    let count = if kind >= 6 { 1 } else { random.u32(fewest..=room.cap.max_send_sge) };
+    let inline = kind <= 4 && (room.mix == Mix::Inline || random.bool());
     let length = match kind {
         6.. => 8,
         _ if count == 0 => 0,

@@ -16,7 +16,7 @@ mod step;
 
 use std::collections::BTreeMap;
 
-use qedr_tests::{Sim, setting};
+use qedr_tests::{Kernel, Sim, setting};
 use qedr_verbs::sys::*;
 
 use compare::Departure;
@@ -38,7 +38,12 @@ fn random_work_matches_stock_on_every_kernel() {
     let (mut roce, mut iwarp) = (Coverage::default(), Coverage::default());
     for (run, sim) in sims.iter().enumerate() {
         let coverage: Coverage = Script { seed: seed(run), sends, shape: Shape::random }.check(sim);
-        assert!(sim.dpm || coverage.bursts == 0, "bursts with DPM off on {sim:?}");
+        let granted = match sim.kernel {
+            Kernel::NoDpmFlag => false,
+            Kernel::DpmEnabled => sim.dpm && !sim.iwarp,
+            Kernel::DpmSizes | Kernel::Current => sim.dpm,
+        };
+        assert_eq!(coverage.bursts > 0, granted, "{sim:?}");
         if sim.iwarp { &mut iwarp } else { &mut roce }.merge(coverage);
     }
     for (coverage, inline_limit) in [(&roce, 256), (&iwarp, 128)] {
@@ -68,6 +73,7 @@ fn require_common_ground(coverage: &Coverage) {
     coverage.require((SEND..=FETCH_ADD).map(Seen::Legacy));
     coverage.require((1..=4).map(Seen::RqSges).chain((0..=4).map(Seen::SrqSges)));
     coverage.require([Seen::List, Seen::Batch, Seen::Loopback, Seen::Event, Seen::RingWrap]);
+    coverage.require([Seen::BeyondCaps]);
     let statuses = [
         IBV_WC_SUCCESS,
         IBV_WC_WR_FLUSH_ERR,
@@ -86,6 +92,13 @@ fn require_common_ground(coverage: &Coverage) {
         Departure::InvalidatedKeyReported,
     ];
     coverage.require(departures.map(Seen::Departure));
+}
+
+#[test]
+fn enhanced_bursts_of_every_size_match_stocks() {
+    let coverage: Coverage =
+        Script { seed: 0, sends: 3000, shape: Shape::bursting }.check(&Sim::new());
+    coverage.require((1..=256).map(Seen::EnhancedInline));
 }
 
 #[test]

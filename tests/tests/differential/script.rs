@@ -10,7 +10,7 @@ use qedr_tests::{Sim, pattern};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::compare::{Departure, compare};
-use crate::generate::Shape;
+use crate::generate::{Mix, Shape};
 use crate::session::Session;
 use crate::step::Step;
 
@@ -80,7 +80,7 @@ impl Script {
                 session.work(shape.posts);
                 session.fail();
                 // iWARP firmware is never told of a reset, so such a QP is not used again.
-                if iwarp || shape.sends_only || session.random.u8(..3) != 0 {
+                if iwarp || shape.mix == Mix::Messages || session.random.u8(..3) != 0 {
                     break;
                 }
                 session.reset();

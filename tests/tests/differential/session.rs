@@ -13,7 +13,7 @@ use qedr_sim_control::model::{Probe, QpId, Reply};
 use qedr_tests::{Pair, Side, Transport};
 use qedr_verbs::{sys::*, *};
 
-use crate::generate::{self, Memory, Room, Shape};
+use crate::generate::{self, Memory, Mix, Room, Shape};
 use crate::step::{Call, Step};
 
 /// Set in the id of a receive. The bits below it count a send queue's requests.
@@ -133,7 +133,7 @@ impl<'a> Session<'a> {
     /// Posts, runs, polls and arms at random for this many lists.
     pub fn work(&mut self, posts: u32) {
         for _ in 0..posts {
-            let one_way = self.is_xrc() || self.shape.sends_only;
+            let one_way = self.is_xrc() || self.shape.mix == Mix::Messages;
             let side = usize::from(!one_way && self.random.u8(..3) == 0);
             let count = self.random.u32(1..=self.shape.longest_list);
             self.post_list(side, count, |_, _| {});
@@ -165,13 +165,13 @@ impl<'a> Session<'a> {
         if self.unclaimed(1 - side) < count as usize {
             self.post_receives(1 - side);
         }
-        if self.shape.sends_only && self.unclaimed(1 - side) == 0 {
+        if self.shape.mix == Mix::Messages && self.unclaimed(1 - side) == 0 {
             return self.drain();
         }
         let Ledger { posted, retired, .. } = self.ledgers[side];
         let mut list = Vec::new();
         for index in 0..count.min(depth - (posted - retired)) {
-            if self.shape.sends_only && self.unclaimed(1 - side) == 0 {
+            if self.shape.mix == Mix::Messages && self.unclaimed(1 - side) == 0 {
                 break;
             }
             let mut request = self.next_request(side);
@@ -204,11 +204,11 @@ impl<'a> Session<'a> {
 
     fn next_request(&mut self, side: usize) -> SendWr<'static> {
         let room = Room {
-            cap: self.shape.setup.cap,
+            cap: self.shape.usage,
             local: &self.memory[side],
             remote: &self.memory[1 - side],
             receive: if self.failed { Some(u32::MAX) } else { self.next_receive(1 - side) },
-            sends_only: self.shape.sends_only,
+            mix: self.shape.mix,
             noise: self.noise,
         };
         let mut request = generate::request(self.random, &room);
@@ -263,7 +263,7 @@ impl<'a> Session<'a> {
         let wild = self.failed && self.shape.setup.transport == Transport::Rc;
         let mut list = Vec::new();
         for _ in 0..count {
-            let sges = self.random.u32(..=cap.max_recv_sge);
+            let sges = self.random.u32(..=self.shape.usage.max_recv_sge);
             let size = if sges == 0 { 0 } else { 256 + generate::length(self.random) };
             let mut sges = self.memory[side].buffers(self.random, sges, size);
             if wild {
