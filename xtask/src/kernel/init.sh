@@ -11,6 +11,8 @@ export PATH=/usr/bin:/bin
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 stty -F /dev/ttyS1 raw
+# A warning too may mean that memory is damaged, so later tests get a new guest.
+echo 1 >/proc/sys/kernel/panic_on_warn
 ulimit -l unlimited
 
 step() {
