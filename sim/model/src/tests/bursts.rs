@@ -58,7 +58,8 @@ fn a_wrong_byte_in_a_burst_is_a_violation() {
 #[test]
 fn a_broken_burst_is_named_and_the_ring_serves() {
     type Mistake = fn(&mut Rig, &[u8]);
-    let cases: [(Rule, Mistake); 4] = [
+    let cases: [(Rule, Mistake); 5] = [
+        (Rule::BurstMismatch, |rig, burst| rig.burst(A, 0, &[&burst[..24], &[0; 24]].concat())),
         (Rule::BurstNotContiguous, |rig, burst| {
             rig.burst(A, 0, &burst[..8]);
             rig.burst(A, 16, &burst[16..24]);
