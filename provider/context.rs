@@ -16,7 +16,7 @@ pub enum Protocol {
 
 impl Protocol {
     /// The most inline data in one request.
-    pub fn max_inline(self) -> usize {
+    pub fn max_inline(self) -> u16 {
         match self {
             Self::Roce => 256,
             Self::Iwarp => 128,

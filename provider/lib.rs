@@ -17,6 +17,7 @@ mod io;
 mod log;
 mod qp;
 mod queue;
+mod way;
 
 #[cfg(feature = "exercise")]
 pub use ffi::exercise;

@@ -173,8 +173,8 @@ impl<'a> Qp<'a> {
     fn admit_for(&self, state: ibv_qp_state) {
         let unknown = self.context.protocol == Protocol::Iwarp;
         let sends = matches!(state, IBV_QPS_RTS | IBV_QPS_SQD | IBV_QPS_ERR);
-        self.on_send(|queue| queue.work.open = unknown || sends);
-        self.on_receive(|queue| queue.work.open = unknown || state != IBV_QPS_RESET);
+        self.on_send(|queue| queue.work.ring.set_open(unknown || sends));
+        self.on_receive(|queue| queue.work.ring.set_open(unknown || state != IBV_QPS_RESET));
     }
 
     fn on_send(&self, change: impl FnOnce(&mut SendQueue<'a>)) {

@@ -15,6 +15,9 @@ const CONTESTANTS: [(&str, Abilities); 4] = [
     ("rs", Abilities::ThreadDomain),
 ];
 
+/// Enough requests for a deferred CQ doorbell to come due.
+const COUNT: Order = Order::Count(128);
+
 /// How much to measure.
 #[derive(Debug, Clone, Copy)]
 pub struct Effort {
@@ -22,7 +25,6 @@ pub struct Effort {
     pub processes: usize,
     /// Runs of each case in each process.
     pub runs: usize,
-    pub count: bool,
 }
 
 /// One case's results. Times are medians, in nanoseconds per request.
@@ -67,9 +69,9 @@ pub fn run(bench: &Path, cases: &[Case], effort: Effort) -> Result<Results> {
             }
             for (index, case) in cases.iter().enumerate().filter(|(_, case)| case.iwarp == iwarp) {
                 time(&mut workers, &case.work, effort.runs, &mut times[index])?;
-                if effort.count && process == 0 && matches!(case.work, Work::Data(_)) {
+                if process == 0 && matches!(case.work, Work::Data(_)) {
                     counts[index] =
-                        Some([workers[0].ask(&Order::Count)?, workers[2].ask(&Order::Count)?]);
+                        Some([workers[0].ask(&COUNT)?, workers[2].ask(&COUNT)?]);
                 }
             }
         }

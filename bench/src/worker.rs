@@ -14,8 +14,6 @@ use std::time::Instant;
 /// Requests in one timed run: short, so that most runs see no interrupt.
 const REQUESTS_PER_RUN: usize = 16_384;
 const CONTROL_OPERATIONS_PER_RUN: usize = 16;
-/// Requests in one traced run: enough to pass the end of every ring.
-const REQUESTS_TRACED: usize = 512;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
@@ -23,8 +21,8 @@ pub enum Order {
     Prepare(Work, Abilities),
     /// Times one run of it: nanoseconds per request.
     Time,
-    /// Traces one run of it, on one thread: [`Counts`].
-    Count,
+    /// Traces at least this many of its requests, on one thread: [`Counts`].
+    Count(usize),
     /// Traces the connecting of a QP, which rings a doorbell too: [`Counts`].
     CountConnection,
     /// The bytes pinned for a deep QP.
@@ -77,10 +75,10 @@ impl Prepared {
         Ok(time.as_secs_f64() * 1e9 / requests as f64)
     }
 
-    fn count(&mut self) -> Result<Counts> {
+    fn count(&mut self, requests: usize) -> Result<Counts> {
         let Self::Data(_, rigs) = self else { bail!("only the data path is traced") };
         let rig = &mut rigs[0];
-        let rounds = REQUESTS_TRACED.div_ceil(rig.requests());
+        let rounds = requests.div_ceil(rig.requests());
         rig.run(1);
         let run = step::trace(&rig.device.doorbells.clone(), || rig.run(rounds))?;
         Ok(Counts::new(&run, rounds * rig.requests()))
@@ -100,7 +98,7 @@ pub fn serve() -> Result<()> {
                 Value::Null
             }
             Order::Time => json!(prepared.time(other_cpu)?),
-            Order::Count => json!(prepared.count()?),
+            Order::Count(requests) => json!(prepared.count(requests)?),
             Order::CountConnection => json!(control::count_connection()?),
             Order::Pinned => json!(control::pinned_bytes()?),
         };

@@ -48,7 +48,7 @@ fn trace(library: &Path, path: &Route) -> Counts {
     let mut worker = Worker::start(bench(), library, path.is_some_and(|(_, iwarp)| iwarp)).unwrap();
     let Some((traffic, _)) = path else { return worker.ask(&Order::CountConnection).unwrap() };
     worker.ask::<()>(&Order::Prepare(Work::Data(*traffic), Abilities::Modern)).unwrap();
-    worker.ask(&Order::Count).unwrap()
+    worker.ask(&Order::Count(1)).unwrap()
 }
 
 /// The address of every `sfence` in the library, and its offset in the file.

@@ -6,6 +6,7 @@
 mod attachment;
 mod decode;
 mod lobby;
+mod output;
 mod purge;
 mod sizing;
 mod table;
@@ -24,9 +25,10 @@ use crate::io::doorbell::Doorbell;
 use crate::io::lock::{Lock, Threads};
 use crate::io::memory::Purpose;
 use crate::log::log;
-use decode::Step;
+use crate::way::Way;
 use kernel_abi::{CreateCqRequest, CreateCqResponse};
 use lobby::Lobby;
+use output::Poll;
 use parking_lot::Mutex;
 use rdma_core_sys::ibv_wc;
 use sizing::Size;
@@ -104,37 +106,63 @@ impl<'a> Cq<'a> {
         self.size.capacity()
     }
 
-    /// Fills the start of `out` with completions, and returns their count.
+    /// Fills the start of `out` with completions, and returns their count. The quick way takes only
+    /// successes and rings no doorbell, and it gives its count as an error if it has left work.
     #[inline(always)]
-    pub fn poll(&self, reader: &mut Reader, out: &mut [MaybeUninit<ibv_wc>]) -> usize {
-        let mut head = self.ring.head();
-        let mut count = 0;
-        while let Some(wc) = out.get_mut(count) {
-            let Some(cqe) = head.read() else { break };
-            let step = decode::step(self.context, &reader.table, cqe, wc);
-            let Step { wrote, finished } = step.unwrap_or_else(|| self.puzzle_over(reader, cqe));
-            count += usize::from(wrote);
-            if finished {
-                head = head.next();
+    pub fn poll(
+        &self,
+        way: Way,
+        reader: &mut Reader,
+        out: &mut [MaybeUninit<ibv_wc>],
+    ) -> Result<usize, usize> {
+        let room = out.len();
+        let mut poll = Poll { way, head: self.ring.head(), out, context: self.context };
+        let mut is_done = true;
+        while let Some(cqe) = poll.next() {
+            match (decode::run(&reader.table, cqe, &mut poll), way) {
+                (Some(()), _) => {}
+                (None, Way::Full) if self.is_new(reader, cqe) => {}
+                (None, Way::Full) => poll.head.advance(),
+                (None, Way::Quick) => {
+                    is_done = false;
+                    break;
+                }
             }
         }
-        head.make_head();
-        if head.index > reader.ring_after {
-            self.give_back(reader);
+        poll.head.make_head();
+        if poll.head.index > reader.ring_after {
+            match way {
+                Way::Quick => is_done = false,
+                Way::Full => self.give_back(reader),
+            }
         }
-        count
+        let count = room - poll.out.len();
+        if is_done { Ok(count) } else { Err(count) }
     }
 
-    /// Deals with a CQE that completes nothing: either its queue is new, or it is false.
+    /// Carries on from a quick poll that has filled `count` of `out`.
     #[cold]
     #[inline(never)]
-    fn puzzle_over(&self, reader: &mut Reader, cqe: Cqe) -> Step {
-        let finished = !self.admit(reader);
-        if finished && !purge::is_tombstone(&cqe) {
+    pub fn finish_poll(
+        &self,
+        reader: &mut Reader,
+        out: &mut [MaybeUninit<ibv_wc>],
+        count: usize,
+    ) -> usize {
+        let (Ok(more) | Err(more)) = self.poll(Way::Full, reader, &mut out[count..]);
+        count + more
+    }
+
+    /// Whether a CQE that completed nothing may be a new queue's. If not, it is false.
+    #[cold]
+    #[inline(never)]
+    fn is_new(&self, reader: &mut Reader, cqe: Cqe) -> bool {
+        let is_new = self.admit(reader);
+        if !is_new && !purge::is_tombstone(&cqe) {
             let name = self.context.name;
             log!(Warn, "{name}: ignored a CQE for no outstanding request: {:x?}", cqe.0);
         }
-        Step { wrote: false, finished }
+        is_new
     }
 
     /// Tells the adapter which entries it may use again.

@@ -4,6 +4,7 @@
 //! each waiting CQE is linked, once, to the one before it from the same queue. A queue's CQEs
 //! become tombstones, and the ring is compacted only when enough of those have gathered.
 
+use super::output::Discard;
 use super::table::Handle;
 use super::{Cq, Reader, decode};
 use crate::hw::cqe::Cqe;
@@ -28,10 +29,10 @@ impl Cq<'_> {
     pub(super) fn purge(&self, reader: &mut Reader, slot: u16) {
         let head = self.ring.head().index;
         self.link_new(reader);
-        let entry = reader.table.entry(slot);
+        let newest = reader.table.entry(slot).newest.take();
 
         // Walk back to the oldest, turning each link round.
-        let (mut next, mut oldest, mut forward) = (entry.newest.take(), None, 0);
+        let (mut next, mut oldest, mut forward) = (newest, None, 0);
         while let Some(index) = next.filter(|&index| index >= head) {
             let Some(back) = self.replace(index, |cqe| cqe.with_spare(forward)) else { break };
             (oldest, forward) = (Some(index), back);
@@ -40,7 +41,8 @@ impl Cq<'_> {
         // Retire their requests in order, which gives back what they held.
         while let Some(index) = oldest {
             let forward = self.replace(index, |cqe| {
-                decode::discard(entry, &cqe);
+                let mut out = Discard::default();
+                while !out.is_finished && decode::run(&reader.table, cqe, &mut out).is_some() {}
                 TOMBSTONE
             });
             reader.backlog.tombstones += 1;
@@ -76,7 +78,7 @@ impl Cq<'_> {
                 position.overwrite(TOMBSTONE);
                 reader.backlog.tombstones += 1;
             }
-            position = position.next();
+            position.advance();
         }
         reader.backlog.linked = position.index;
     }

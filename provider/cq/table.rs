@@ -82,10 +82,16 @@ impl Table {
     /// The queue that a CQE is for, and its slot.
     #[inline(always)]
     pub fn find(&self, cqe: &Cqe) -> Option<(u16, &Entry)> {
+        self.find_as(cqe.kind(), cqe)
+    }
+
+    /// The same, for a CQE whose kind is known.
+    #[inline(always)]
+    pub fn find_as(&self, kind: Kind, cqe: &Cqe) -> Option<(u16, &Entry)> {
         let handle = Handle(cqe.handle());
         let entry = |slot: u16| Some((slot, self.entries.get(usize::from(slot))?));
         let by_handle = |slot| entry(slot).filter(|(_, entry)| entry.handle == handle);
-        match cqe.kind() {
+        match kind {
             Kind::Send => by_handle(handle.send_slot()),
             Kind::Receive | Kind::SharedReceive => by_handle(handle.receive_slot()),
             Kind::XrcReceive => entry(self.xrc_slot(cqe.xrc_srq())?),

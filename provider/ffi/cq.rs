@@ -7,6 +7,7 @@ use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::hw::doorbell::Arm;
 use crate::io::lock::Threads;
+use crate::way::Way;
 use kernel_abi::{CreateCqRequest, CreateCqResponse};
 use rdma_core_sys::private::{Command, Response};
 use rdma_core_sys::*;
@@ -81,10 +82,20 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc)
 #[inline(never)]
 #[expect(clippy::cast_possible_truncation, reason = "the count is at most `room`")]
 unsafe extern "C" fn poll_waiting(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc) -> c_int {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn in_full(cq: &Cq, room: usize, out: *mut ibv_wc, count: usize) -> c_int {
+        // SAFETY: the verbs contract.
+        let out = unsafe { std::slice::from_raw_parts_mut(out.cast(), room) };
+        cq.finish_poll(&mut cq.reader.lock(), out, count) as c_int
+    }
     let Ok(room @ 1..) = usize::try_from(room) else { return 0 };
     // SAFETY: the verbs contract.
-    let (cq, out) = unsafe { (body(cq), std::slice::from_raw_parts_mut(out.cast(), room)) };
-    cq.poll(&mut cq.reader.lock(), out) as c_int
+    let (cq, slots) = unsafe { (body(cq), std::slice::from_raw_parts_mut(out.cast(), room)) };
+    let Some(mut reader) = cq.reader.try_lock() else { return in_full(cq, room, out, 0) };
+    let polled = cq.poll(Way::Quick, &mut reader, slots);
+    drop(reader);
+    polled.map_or_else(|count| in_full(cq, room, out, count), |count| count as c_int)
 }
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {

@@ -3,10 +3,13 @@
 use super::cq::{Wanted, create};
 use super::object::{body, extended_cq, head, plain_cq, required};
 use super::{creation, only};
+use crate::cq::{Cq, Reader};
 use crate::error::Errno;
 use crate::io::lock::Threads;
+use crate::way::Way;
 use rdma_core_sys::*;
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
 pub unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
@@ -52,33 +55,84 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr)
 /// Apart from [`start_poll`], so that an empty poll saves no registers.
 #[inline(never)]
 unsafe extern "C" fn start_waiting(cq: *mut ibv_cq_ex) -> c_int {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn wait_and_start(cq: *mut ibv_cq_ex) -> c_int {
+        // SAFETY: the verbs contract, and the lock is held for the call.
+        unsafe {
+            std::mem::forget(body(plain_cq(cq)).reader.lock());
+            advance_in_full(cq, 0, true)
+        }
+    }
     // SAFETY: the verbs contract, and the lock is held for the call.
     unsafe {
-        let guard = body(plain_cq(cq)).reader.lock();
-        let code = advance(cq);
-        if code == 0 {
-            std::mem::forget(guard);
-        }
-        code
+        let Some(guard) = body(plain_cq(cq)).reader.try_lock() else { return wait_and_start(cq) };
+        std::mem::forget(guard);
+        advance(cq, true)
     }
 }
 
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
     // SAFETY: by the verbs contract, this thread is between a start and its end.
-    unsafe { advance(cq) }
+    unsafe { advance(cq, false) }
 }
 
+/// What a poll for one completion works on.
+///
 /// # Safety
 /// This thread holds the CQ's lock, which also covers the current completion.
 #[inline(always)]
-unsafe fn advance(cq: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: the caller's promise. A poll that returns 1 has written the completion.
+unsafe fn parts<'a>(
+    cq: *mut ibv_cq_ex,
+) -> (&'a Cq<'static>, &'a mut Reader, &'a mut [MaybeUninit<ibv_wc>]) {
+    // SAFETY: the caller's promise.
     unsafe {
         let (queue, current) = (body(plain_cq(cq)), &mut (*head(plain_cq(cq))).current);
-        if queue.poll(&mut *queue.reader.data_ptr(), std::slice::from_mut(current)) == 0 {
+        (queue, &mut *queue.reader.data_ptr(), std::slice::from_mut(current))
+    }
+}
+
+/// # Safety
+/// As for [`parts`].
+#[inline(always)]
+unsafe fn advance(cq: *mut ibv_cq_ex, is_start: bool) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (queue, reader, current) = parts(cq);
+        match queue.poll(Way::Quick, reader, current) {
+            Ok(count) => report(cq, count, is_start),
+            Err(count) => advance_in_full(cq, count, is_start),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`parts`].
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn advance_in_full(cq: *mut ibv_cq_ex, count: usize, is_start: bool) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (queue, reader, current) = parts(cq);
+        report(cq, queue.finish_poll(reader, current, count), is_start)
+    }
+}
+
+/// Shows the completion that a poll found. A start that found none is over.
+///
+/// # Safety
+/// As for [`parts`], and `count` is what the poll returned.
+#[inline(always)]
+unsafe fn report(cq: *mut ibv_cq_ex, count: usize, is_start: bool) -> c_int {
+    // SAFETY: the caller's promise. A poll that returns 1 has written the completion.
+    unsafe {
+        if count == 0 {
+            if is_start {
+                end_poll(cq);
+            }
             return Errno::NO_ENTRY.code();
         }
-        let wc = current.assume_init_ref();
+        let wc = (*head(plain_cq(cq))).current.assume_init_ref();
         ((*cq).wr_id, (*cq).status) = (wc.wr_id, wc.status);
     }
     0

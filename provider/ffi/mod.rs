@@ -35,17 +35,12 @@ fn attempt<T>(verb: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// A verb that returns 0 or an errno value.
 fn status(verb: &str, body: impl FnOnce() -> Result<()>) -> c_int {
-    code(attempt(verb, body))
+    attempt(verb, body).map_or_else(Errno::code, |()| 0)
 }
 
 /// A verb that returns an object or null.
 fn creation<T>(verb: &str, body: impl FnOnce() -> Result<*mut T>) -> *mut T {
     attempt(verb, body).unwrap_or(std::ptr::null_mut())
-}
-
-#[inline(always)]
-fn code(result: Result<()>) -> c_int {
-    result.map_or_else(Errno::code, |()| 0)
 }
 
 /// Refuses a mask with bits beyond those that we know.

@@ -8,7 +8,7 @@ use crate::qp::Qp;
 use crate::queue::shared::Srq;
 use rdma_core_sys::private::*;
 use rdma_core_sys::*;
-use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit, offset_of};
 use std::ptr::NonNull;
 
@@ -63,9 +63,18 @@ pub struct Unfinished<H: Handle>(NonNull<Object<H>>);
 
 impl<H: Handle> Unfinished<H> {
     pub fn new() -> Result<Self> {
-        // SAFETY: no head is empty.
-        let object = unsafe { alloc_zeroed(Layout::new::<Object<H>>()) };
-        NonNull::new(object.cast()).map(Self).ok_or(Errno::NO_MEMORY)
+        // Aligned by hand: before 2.38, glibc never reuses a block that it aligned itself, and a
+        // program that keeps replacing QPs would grow without end.
+        let align = align_of::<Object<H>>().max(size_of::<usize>());
+        // SAFETY: the block has room for the object after any padding, and for its own address in
+        // the padding's last word.
+        unsafe {
+            let block = libc::calloc(1, size_of::<Object<H>>() + align);
+            let block = NonNull::new(block).ok_or(Errno::NO_MEMORY)?;
+            let object = block.byte_add(align - block.addr().get() % align);
+            object.cast::<NonNull<c_void>>().sub(1).write(block);
+            Ok(Self(object.cast()))
+        }
     }
 
     pub fn head(&self) -> *mut H::Head {
@@ -87,8 +96,8 @@ impl<H: Handle> Unfinished<H> {
 
 impl<H: Handle> Drop for Unfinished<H> {
     fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout.
-        unsafe { dealloc(self.0.as_ptr().cast(), Layout::new::<Object<H>>()) };
+        // SAFETY: `new` left the block's address there.
+        unsafe { libc::free(self.0.cast::<*mut c_void>().sub(1).read()) };
     }
 }
 
@@ -138,8 +147,11 @@ pub fn extended_qp(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
 /// # Safety
 /// `handle` came from [`Unfinished::finish`], and nothing uses it any more.
 pub unsafe fn free<H: Handle>(handle: *mut H) {
-    // SAFETY: the global allocator made it with this layout, and its body is initialised.
-    drop(unsafe { Box::from_raw(handle.cast::<Object<H>>()) });
+    // SAFETY: the caller's promise. Without its body, it is unfinished again.
+    unsafe {
+        let object = Unfinished::<H>(NonNull::new_unchecked(handle.cast()));
+        (&raw mut (*object.0.as_ptr()).body).drop_in_place();
+    }
 }
 
 /// A context. libibverbs allocates it, and keeps its own struct in as much of `front` as it needs.

@@ -1,10 +1,16 @@
 //! `ibv_post_send`, `ibv_post_recv` and `ibv_post_srq_recv`: linked lists into queues.
 
+use super::array;
 use super::object::body;
-use super::{array, code};
 use crate::error::{Errno, Result};
 use crate::hw::send::{Operation, Remote};
-use crate::queue::send::{Piece, Request, SendQueue, SendTail};
+use crate::io::lock::{Guard, Lock};
+use crate::queue::batch::Builder;
+use crate::queue::receive::ReceiveQueue;
+use crate::queue::send::{Piece, Request};
+use crate::queue::shared::SharedQueue;
+use crate::queue::work::Occupancy;
+use crate::way::Way;
 use rdma_core_sys::*;
 use std::ffi::c_int;
 
@@ -26,127 +32,299 @@ impl Piece for InlineSge {
     }
 }
 
-/// Offers each request of a list to `add`, until one is refused.
-///
-/// # Safety
-/// The verbs contract holds for the list and for `bad`.
-#[inline(always)]
-unsafe fn each<W>(
-    mut wr: *mut W,
-    bad: *mut *mut W,
-    next: impl Fn(&W) -> *mut W,
-    mut add: impl FnMut(&W) -> Result<()>,
-) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe {
-        while let Some(request) = wr.as_ref() {
-            if let Err(error) = add(request) {
-                bad.write(wr);
-                return error.code();
-            }
-            wr = next(request);
-        }
-    }
-    0
+/// How a request gives its data. Where that is a constant, so is most of the encoding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Form {
+    count: c_int,
+    inline: bool,
 }
 
+const ONE_SGE: Form = Form { count: 1, inline: false };
+const ONE_PIECE: Form = Form { count: 1, inline: true };
+
+impl Form {
+    /// # Safety
+    /// `start` leads to `count` elements, if that is positive.
+    #[inline(always)]
+    unsafe fn with_sges<T, R>(
+        self,
+        start: *mut ibv_sge,
+        add: impl FnOnce(&[T]) -> Result<R>,
+    ) -> Result<R> {
+        let count = usize::try_from(self.count).map_err(|_| Errno::INVALID)?;
+        // SAFETY: the caller's promise.
+        add(unsafe { array(start.cast(), count) })
+    }
+}
+
+/// A queue that takes linked lists of requests.
+trait Queue: Sized + 'static {
+    /// The verbs object that has it.
+    type Owner;
+    type Wr;
+    /// What submitting needs to know of the last request that was added.
+    type Added: Copy;
+
+    /// # Safety
+    /// The verbs contract holds for `owner`.
+    unsafe fn of(owner: *mut Self::Owner) -> Option<&'static Lock<Self>>;
+    /// A request's form, and the request after it.
+    fn inspect(wr: &Self::Wr) -> (Form, *mut Self::Wr);
+    /// # Safety
+    /// The verbs contract holds for `wr`, whose form is `form`.
+    unsafe fn add(&mut self, way: Way, wr: &Self::Wr, form: Form) -> Result<Self::Added>;
+    fn submit(guard: Guard<Self>, added: Self::Added);
+}
+
+/// Has `add` compiled for each opcode.
+///
 /// # Safety
-/// `start` leads to `count` elements, if that is positive.
+/// The verbs contract holds for `wr`.
 #[inline(always)]
-unsafe fn sges<'a, T>(start: *mut ibv_sge, count: c_int) -> Result<&'a [T]> {
-    let count = usize::try_from(count).map_err(|_| Errno::INVALID)?;
-    // SAFETY: the caller's promise.
-    Ok(unsafe { array(start.cast(), count) })
+unsafe fn by_opcode<R>(wr: &ibv_send_wr, add: impl FnOnce(Operation) -> Result<R>) -> Result<R> {
+    // SAFETY: the caller's promise. Each union is read as the opcode says.
+    unsafe {
+        let (tag, rdma, atomic) = (&wr.__bindgen_anon_1, &wr.wr.rdma, &wr.wr.atomic);
+        let remote = || Remote { addr: rdma.remote_addr, key: rdma.rkey };
+        let target = || Remote { addr: atomic.remote_addr, key: atomic.rkey };
+        match wr.opcode {
+            IBV_WR_RDMA_WRITE => add(Operation::write(remote())),
+            IBV_WR_RDMA_WRITE_WITH_IMM => add(Operation::write_imm(remote(), tag.imm_data)),
+            IBV_WR_SEND => add(Operation::send()),
+            IBV_WR_SEND_WITH_IMM => add(Operation::send_imm(tag.imm_data)),
+            IBV_WR_SEND_WITH_INV => add(Operation::send_invalidate(tag.invalidate_rkey)),
+            IBV_WR_RDMA_READ => add(Operation::read(remote())),
+            IBV_WR_ATOMIC_CMP_AND_SWP => {
+                add(Operation::compare_swap(target(), atomic.compare_add, atomic.swap))
+            }
+            IBV_WR_ATOMIC_FETCH_AND_ADD => add(Operation::fetch_add(target(), atomic.compare_add)),
+            _ => Err(Errno::INVALID),
+        }
+    }
+}
+
+impl Queue for Builder<'static> {
+    type Owner = ibv_qp;
+    type Wr = ibv_send_wr;
+    type Added = Occupancy;
+
+    #[inline(always)]
+    unsafe fn of(qp: *mut ibv_qp) -> Option<&'static Lock<Self>> {
+        // SAFETY: the caller's promise.
+        unsafe { body(qp) }.send.0.as_ref()
+    }
+
+    #[inline(always)]
+    fn inspect(wr: &ibv_send_wr) -> (Form, *mut ibv_send_wr) {
+        (Form { count: wr.num_sge, inline: wr.send_flags & IBV_SEND_INLINE != 0 }, wr.next)
+    }
+
+    #[inline(always)]
+    unsafe fn add(&mut self, way: Way, wr: &ibv_send_wr, form: Form) -> Result<Occupancy> {
+        let queue = &mut self.queue;
+        // SAFETY: the caller's promise. The SRQ's number is there on XRC.
+        unsafe {
+            // The full way is rare, and is not worth a copy for each opcode.
+            let known = if way == Way::Full { Some(by_opcode(wr, Ok)?) } else { None };
+            with_operation(
+                wr,
+                known,
+                #[inline(always)]
+                |operation| {
+                    let srq = if queue.options.xrc { wr.qp_type.xrc.remote_srqn } else { 0 };
+                    let request = Request { wr_id: wr.wr_id, flags: wr.send_flags, srq, operation };
+                    // A request that sends no data has none to put inline, and the flag is ignored.
+                    if form.inline && (way == Way::Quick || operation.opcode().can_inline()) {
+                        form.with_sges::<InlineSge, _>(
+                            wr.sg_list,
+                            #[inline(always)]
+                            |pieces| queue.add_inline(way, &request, pieces),
+                        )
+                    } else {
+                        form.with_sges(
+                            wr.sg_list,
+                            #[inline(always)]
+                            |sges| queue.add(way, &request, sges),
+                        )
+                    }
+                },
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn submit(guard: Guard<Self>, occupancy: Occupancy) {
+        submit(guard, occupancy);
+    }
 }
 
 /// # Safety
 /// The verbs contract holds for `wr`.
 #[inline(always)]
-unsafe fn add_send(queue: &mut SendQueue, tail: &mut SendTail, wr: &ibv_send_wr) -> Result<()> {
-    // SAFETY: the caller's promise. Each union is read as the opcode and the QP's type say.
-    unsafe {
-        let (tag, rdma, atomic) = (&wr.__bindgen_anon_1, &wr.wr.rdma, &wr.wr.atomic);
-        let remote = || Remote { addr: rdma.remote_addr, key: rdma.rkey };
-        let target = || Remote { addr: atomic.remote_addr, key: atomic.rkey };
-        let operation = match wr.opcode {
-            IBV_WR_RDMA_WRITE => Operation::write(remote()),
-            IBV_WR_RDMA_WRITE_WITH_IMM => Operation::write_imm(remote(), tag.imm_data),
-            IBV_WR_SEND => Operation::send(),
-            IBV_WR_SEND_WITH_IMM => Operation::send_imm(tag.imm_data),
-            IBV_WR_SEND_WITH_INV => Operation::send_invalidate(tag.invalidate_rkey),
-            IBV_WR_RDMA_READ => Operation::read(remote()),
-            IBV_WR_ATOMIC_CMP_AND_SWP => {
-                Operation::compare_swap(target(), atomic.compare_add, atomic.swap)
+unsafe fn with_operation<R>(
+    wr: &ibv_send_wr,
+    known: Option<Operation>,
+    add: impl FnOnce(Operation) -> Result<R>,
+) -> Result<R> {
+    match known {
+        Some(operation) => add(operation),
+        // SAFETY: the caller's promise.
+        None => unsafe { by_opcode(wr, add) },
+    }
+}
+
+/// Submits what has been added to a send queue, if anything, and unlocks it. Returns the verb's 0.
+#[inline(always)]
+pub fn submit(guard: Guard<Builder<'static>>, occupancy: Occupancy) -> c_int {
+    #[inline(never)]
+    fn alone(mut guard: Guard<Builder>) {
+        guard.queue.submit_alone();
+    }
+    match occupancy {
+        2.. => guard.queue.submit(),
+        1 => alone(guard),
+        0 => {}
+    }
+    0
+}
+
+macro_rules! receive_queue {
+    ($queue:ty, |$owner:ident: $type:ty| $lock:expr) => {
+        impl Queue for $queue {
+            type Owner = $type;
+            type Wr = ibv_recv_wr;
+            type Added = ();
+
+            #[inline(always)]
+            unsafe fn of(owner: *mut $type) -> Option<&'static Lock<Self>> {
+                // SAFETY: the caller's promise.
+                let $owner = unsafe { body(owner) };
+                $lock
             }
-            IBV_WR_ATOMIC_FETCH_AND_ADD => Operation::fetch_add(target(), atomic.compare_add),
-            _ => return Err(Errno::INVALID),
-        };
-        let srq = if queue.options.xrc { wr.qp_type.xrc.remote_srqn } else { 0 };
-        let request = Request { wr_id: wr.wr_id, flags: wr.send_flags, srq, operation };
-        if wr.send_flags & IBV_SEND_INLINE != 0 && operation.opcode().can_inline() {
-            queue.add_inline(tail, &request, sges::<InlineSge>(wr.sg_list, wr.num_sge)?)
-        } else {
-            queue.add(tail, &request, sges(wr.sg_list, wr.num_sge)?)
+
+            #[inline(always)]
+            fn inspect(wr: &ibv_recv_wr) -> (Form, *mut ibv_recv_wr) {
+                (Form { count: wr.num_sge, inline: false }, wr.next)
+            }
+
+            #[inline(always)]
+            unsafe fn add(&mut self, way: Way, wr: &ibv_recv_wr, form: Form) -> Result<()> {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    form.with_sges(
+                        wr.sg_list,
+                        #[inline(always)]
+                        |sges| self.add(way, wr.wr_id, sges),
+                    )
+                }
+            }
+
+            #[inline(always)]
+            fn submit(guard: Guard<Self>, (): ()) {
+                guard.submit();
+            }
+        }
+    };
+}
+
+receive_queue!(ReceiveQueue<'static>, |qp: ibv_qp| qp.receive.0.as_ref());
+receive_queue!(SharedQueue, |srq: ibv_srq| Some(&srq.queue));
+
+#[expect(non_upper_case_globals, reason = "named for its op")]
+pub const post_send: Post<ibv_qp, ibv_send_wr> = post::<Builder>;
+#[expect(non_upper_case_globals, reason = "named for its op")]
+pub const post_recv: Post<ibv_qp, ibv_recv_wr> = post::<ReceiveQueue>;
+#[expect(non_upper_case_globals, reason = "named for its op")]
+pub const post_srq_recv: Post<ibv_srq, ibv_recv_wr> = post::<SharedQueue>;
+
+type Post<Owner, Wr> = unsafe extern "C" fn(*mut Owner, *mut Wr, *mut *mut Wr) -> c_int;
+
+/// Picks the code for the list's shape. Each function below has this one's contract, the verb's.
+unsafe extern "C" fn post<Q: Queue>(
+    owner: *mut Q::Owner,
+    wr: *mut Q::Wr,
+    bad: *mut *mut Q::Wr,
+) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe {
+        match wr.as_ref().map(Q::inspect) {
+            Some((_, next)) if !next.is_null() => list::<Q>(owner, wr, bad),
+            Some((ONE_SGE, _)) => one_sge::<Q>(owner, wr, bad),
+            Some((ONE_PIECE, _)) => one_piece::<Q>(owner, wr, bad),
+            Some((Form { inline: false, .. }, _)) => sges::<Q>(owner, wr, bad),
+            _ => list::<Q>(owner, wr, bad),
         }
     }
 }
 
-pub unsafe extern "C" fn post_send(
-    qp: *mut ibv_qp,
-    wr: *mut ibv_send_wr,
-    bad: *mut *mut ibv_send_wr,
-) -> c_int {
-    // SAFETY: the verbs contract.
-    unsafe {
-        let Some(builder) = &body(qp).send.0 else { return refuse(wr, bad) };
-        let queue = &mut builder.lock().queue;
-        let mut tail = queue.tail();
-        let code = each(wr, bad, |wr| wr.next, |wr| add_send(queue, &mut tail, wr));
-        queue.submit(tail);
-        code
-    }
+/// Defines the quick way for a list of one request, in a given form.
+macro_rules! single {
+    ($($name:ident: |$wr:pat_param| $form:expr;)*) => {$(
+        #[inline(never)]
+        unsafe extern "C" fn $name<Q: Queue>(owner: *mut Q::Owner, wr: *mut Q::Wr, bad: *mut *mut Q::Wr) -> c_int {
+            // SAFETY: the verbs contract, and `post` has seen the request's form.
+            unsafe {
+                if let Some(mut queue) = Q::of(owner).and_then(Lock::try_lock) {
+                    let $wr = &*wr;
+                    if let Ok(added) = queue.add(Way::Quick, &*wr, $form) {
+                        Q::submit(queue, added);
+                        return 0;
+                    }
+                }
+                list::<Q>(owner, wr, bad)
+            }
+        }
+    )*};
 }
 
-pub unsafe extern "C" fn post_recv(
-    qp: *mut ibv_qp,
-    wr: *mut ibv_recv_wr,
-    bad: *mut *mut ibv_recv_wr,
-) -> c_int {
-    // SAFETY: the verbs contract.
-    unsafe {
-        let Some(queue) = &body(qp).receive.0 else { return refuse(wr, bad) };
-        let mut queue = queue.lock();
-        let mut tail = queue.work.tail;
-        let add = |wr: &ibv_recv_wr| queue.add(&mut tail, wr.wr_id, sges(wr.sg_list, wr.num_sge)?);
-        let code = each(wr, bad, |wr| wr.next, add);
-        queue.submit(tail);
-        code
-    }
+single! {
+    one_sge: |_| ONE_SGE;
+    one_piece: |_| ONE_PIECE;
+    sges: |wr| Form { inline: false, ..Q::inspect(wr).0 };
 }
 
-pub unsafe extern "C" fn post_srq_recv(
-    srq: *mut ibv_srq,
-    wr: *mut ibv_recv_wr,
-    bad: *mut *mut ibv_recv_wr,
+/// Adds each request until one is refused, and submits those before it.
+#[inline(never)]
+unsafe extern "C" fn list<Q: Queue>(
+    owner: *mut Q::Owner,
+    mut wr: *mut Q::Wr,
+    bad: *mut *mut Q::Wr,
 ) -> c_int {
+    #[inline(never)]
+    unsafe fn add_any<Q: Queue>(queue: &mut Q, wr: &Q::Wr) -> Result<Q::Added> {
+        // SAFETY: the verbs contract.
+        unsafe { queue.add(Way::Quick, wr, Q::inspect(wr).0) }
+    }
+    #[cold]
+    #[inline(never)]
+    unsafe fn add_in_full<Q: Queue>(queue: &mut Q, wr: &Q::Wr) -> Result<Q::Added> {
+        // SAFETY: the verbs contract.
+        unsafe { queue.add(Way::Full, wr, Q::inspect(wr).0) }
+    }
     // SAFETY: the verbs contract.
     unsafe {
-        let mut queue = body(srq).queue.lock();
-        let mut tail = queue.tail;
-        let add = |wr: &ibv_recv_wr| queue.add(&mut tail, wr.wr_id, sges(wr.sg_list, wr.num_sge)?);
-        let code = each(wr, bad, |wr| wr.next, add);
-        queue.submit(tail);
+        let Some(mut queue) = Q::of(owner).map(Lock::lock) else {
+            bad.write(wr);
+            return Errno::INVALID.code();
+        };
+        let (mut last, mut code) = (None, 0);
+        while let Some(request) = wr.as_ref() {
+            let added = match Q::inspect(request).0 {
+                ONE_SGE => queue.add(Way::Quick, request, ONE_SGE),
+                _ => add_any(&mut *queue, request),
+            };
+            match added.or_else(|_| add_in_full(&mut *queue, request)) {
+                Ok(added) => (last, wr) = (Some(added), Q::inspect(request).1),
+                Err(error) => {
+                    bad.write(wr);
+                    code = error.code();
+                    break;
+                }
+            }
+        }
+        if let Some(added) = last {
+            Q::submit(queue, added);
+        }
         code
     }
-}
-
-/// Refuses a list for a queue that the QP does not have.
-///
-/// # Safety
-/// The verbs contract holds for `bad`.
-#[cold]
-unsafe fn refuse<W>(wr: *mut W, bad: *mut *mut W) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe { bad.write(wr) };
-    code(Err(Errno::INVALID))
 }

@@ -2,12 +2,13 @@
 
 use super::driver::library;
 use super::object::{body, extended_qp, plain_qp};
-use super::{array, code};
+use super::{array, post};
 use crate::error::{Errno, Result};
 use crate::hw::send::{Operation, Remote};
-use crate::io::lock::Lock;
+use crate::io::lock::{Guard, Lock};
 use crate::queue::batch::Builder;
 use crate::queue::send::{Piece, Request};
+use crate::way::Way;
 use rdma_core_sys::private::{Generation, VERBS_QP_EX};
 use rdma_core_sys::*;
 use std::ffi::{c_int, c_void};
@@ -75,30 +76,71 @@ unsafe fn builder(qp: *mut ibv_qp_ex) -> &'static mut Builder<'static> {
 }
 
 unsafe extern "C" fn wr_start(qp: *mut ibv_qp_ex) {
+    #[inline(always)]
+    fn start(mut guard: Guard<Builder>) {
+        guard.start();
+        std::mem::forget(guard);
+    }
+    #[cold]
+    #[inline(never)]
+    extern "C" fn wait_and_start(lock: &Lock<Builder>) {
+        start(lock.lock());
+    }
     // SAFETY: the verbs contract.
-    let mut guard = unsafe { lock(qp) }.lock();
-    guard.start();
-    std::mem::forget(guard);
+    let lock = unsafe { lock(qp) };
+    lock.try_lock().map_or_else(|| wait_and_start(lock), start);
 }
 
 unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
+    #[cold]
+    #[inline(never)]
+    fn in_full(mut guard: Guard<Builder<'static>>) -> c_int {
+        match guard.complete(Way::Full) {
+            Ok(occupancy) => post::submit(guard, occupancy),
+            Err(error) => {
+                guard.queue.retract();
+                error.code()
+            }
+        }
+    }
     // SAFETY: by the verbs contract, `wr_start` left this thread with the lock.
-    code(unsafe { lock(qp).make_guard_unchecked() }.complete())
+    let mut guard = unsafe { lock(qp).make_guard_unchecked() };
+    match guard.complete(Way::Quick) {
+        Ok(occupancy) => post::submit(guard, occupancy),
+        Err(_) => in_full(guard),
+    }
 }
 
 unsafe extern "C" fn wr_abort(qp: *mut ibv_qp_ex) {
     // SAFETY: by the verbs contract, `wr_start` left this thread with the lock.
-    unsafe { lock(qp).force_unlock() };
+    unsafe { lock(qp).make_guard_unchecked() }.queue.retract();
 }
 
-/// Defines callbacks that the verbs contract allows only inside a batch.
+/// Defines callbacks that the verbs contract allows only inside a batch. Each tries the quick way,
+/// and then the full one, whose error dooms the batch.
 macro_rules! in_batch {
-    ($($name:ident($qp:ident, $builder:ident $(, $argument:ident: $type:ty)*) => $body:expr;)*) => {$(
-        unsafe extern "C" fn $name($qp: *mut ibv_qp_ex $(, $argument: $type)*) {
-            // SAFETY: the verbs contract, which also covers the arrays and buffers passed in.
+    ($($name:ident($qp:ident, $builder:ident, $way:pat_param $(, $argument:ident: $type:ty)*)
+        => $body:expr;)*) => {$(
+        unsafe extern "C" fn $name(qp: *mut ibv_qp_ex $(, $argument: $type)*) {
+            #[inline(always)]
+            unsafe fn attempt($qp: *mut ibv_qp_ex, $way: Way $(, $argument: $type)*) -> Result<()> {
+                // SAFETY: the verbs contract, which also covers the arrays and buffers passed in.
+                unsafe {
+                    let $builder = builder($qp);
+                    $body
+                }
+            }
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn in_full(qp: *mut ibv_qp_ex $(, $argument: $type)*) {
+                // SAFETY: the verbs contract.
+                unsafe {
+                    attempt(qp, Way::Full $(, $argument)*).unwrap_or_else(|e| builder(qp).fail(e));
+                }
+            }
+            // SAFETY: the verbs contract.
             unsafe {
-                let $builder = builder($qp);
-                $body
+                attempt(qp, Way::Quick $(, $argument)*).unwrap_or_else(|_| in_full(qp $(, $argument)*));
             }
         }
     )*};
@@ -107,7 +149,7 @@ macro_rules! in_batch {
 macro_rules! builders {
     ($($name:ident($($argument:ident: $type:ty),*) => $operation:expr;)*) => {
         in_batch! {$(
-            $name(qp, builder $(, $argument: $type)*) => builder.begin(Request {
+            $name(qp, builder, way $(, $argument: $type)*) => builder.begin(way, Request {
                 wr_id: (*qp).wr_id,
                 flags: (*qp).wr_flags,
                 srq: 0,
@@ -132,16 +174,16 @@ builders! {
 }
 
 in_batch! {
-    unsupported(qp, builder) => builder.fail(Errno::UNSUPPORTED);
-    wr_set_xrc_srqn(qp, builder, srq: u32) => builder.set_srq(srq);
-    wr_set_sge(qp, builder, lkey: u32, addr: u64, length: u32) =>
-        builder.set_sges(&[ibv_sge { addr, length, lkey }]);
-    wr_set_sge_list(qp, builder, count: usize, sges: *const ibv_sge) =>
-        builder.set_sges(array(sges, count));
-    wr_set_inline_data(qp, builder, addr: *mut c_void, length: usize) =>
-        builder.set_inline(&[InlineBuffer(ibv_data_buf { addr, length })]);
-    wr_set_inline_data_list(qp, builder, count: usize, buffers: *const ibv_data_buf) =>
-        builder.set_inline(array(buffers.cast::<InlineBuffer>(), count));
+    unsupported(qp, _builder, _) => Err(Errno::UNSUPPORTED);
+    wr_set_xrc_srqn(qp, builder, _, srq: u32) => builder.set_srq(srq);
+    wr_set_sge(qp, builder, way, lkey: u32, addr: u64, length: u32) =>
+        builder.set_sges(way, &[ibv_sge { addr, length, lkey }]);
+    wr_set_sge_list(qp, builder, way, count: usize, sges: *const ibv_sge) =>
+        builder.set_sges(way, array(sges, count));
+    wr_set_inline_data(qp, builder, way, addr: *mut c_void, length: usize) =>
+        builder.set_inline(way, &[InlineBuffer(ibv_data_buf { addr, length })]);
+    wr_set_inline_data_list(qp, builder, way, count: usize, buffers: *const ibv_data_buf) =>
+        builder.set_inline(way, array(buffers.cast::<InlineBuffer>(), count));
 }
 
 /// A piece of inline data. One exists only where the verbs contract covers its bytes.

@@ -6,10 +6,10 @@ use rdma_core_sys::*;
 /// Which queue a CQE reports on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    Send,
-    Receive,
-    SharedReceive,
-    XrcReceive,
+    Send = 0,
+    Receive = 1,
+    SharedReceive = 2,
+    XrcReceive = 3,
 }
 
 /// What a receive's CQE says has arrived.
@@ -26,14 +26,38 @@ pub enum Arrival {
 pub struct Cqe(pub [u64; 4]);
 
 impl Cqe {
-    /// The bit of the last word that the adapter inverts on each lap, starting with 1.
-    pub const TOGGLE_BIT: u32 = 48;
+    /// The bit of the trailer that the adapter inverts on each lap, starting with 1.
+    pub const TOGGLE: u16 = 1;
     pub const SEND_FLUSHED: u8 = 11;
     pub const RECEIVE_FLUSHED: u8 = 7;
 
+    /// The flags and the status, from an entry's last word.
+    #[inline(always)]
+    pub fn trailer(last_word: u64) -> u16 {
+        (last_word >> 48) as u16
+    }
+
+    /// A mask, and its value in the trailer of a success of one kind with nothing attached.
+    #[inline(always)]
+    pub fn plain(kind: Kind) -> (u16, u16) {
+        (0xff3e, (kind as u16) << 1)
+    }
+
+    pub fn with_toggle(mut self, toggle: u16) -> Self {
+        self.0[3] = self.0[3] & !(u64::from(Self::TOGGLE) << 48) | u64::from(toggle) << 48;
+        self
+    }
+
+    /// This with a trailer that it is known to have, so that the compiler knows it too.
+    #[inline(always)]
+    pub fn with_trailer(mut self, trailer: u16) -> Self {
+        self.0[3] = self.0[3] << 16 >> 16 | u64::from(trailer) << 48;
+        self
+    }
+
     #[inline(always)]
     fn flags(&self) -> u8 {
-        (self.0[3] >> Self::TOGGLE_BIT) as u8
+        Self::trailer(self.0[3]) as u8
     }
 
     #[inline(always)]

@@ -40,23 +40,23 @@ pub fn gather<'a>(pieces: impl Iterator<Item = &'a [u8]>, out: &mut [Element]) {
     let mut put = |word| words.next().map(|place| *place = word);
     // The top `held` bits of `partial` are waiting for the rest of their word.
     let (mut partial, mut held) = (0u64, 0u32);
-    let left_over = |word: u64, held: u32| word << 1 << (63 - held);
     for piece in pieces {
+        // Turned by `held`, a word has what completes `partial` below, and what is left over on top.
+        let below = u64::MAX >> held;
         let mut rest = piece;
         while let Some((word, after)) = rest.split_first_chunk() {
-            let word = u64::from_be_bytes(*word);
-            put(partial | word >> held);
-            (partial, rest) = (left_over(word, held), after);
+            let turned = u64::from_be_bytes(*word).rotate_right(held);
+            put(partial | turned & below);
+            (partial, rest) = (turned & !below, after);
         }
         if !rest.is_empty() {
-            let word = last(piece, rest.len());
-            let bits = held + 8 * rest.len() as u32;
-            partial |= word >> held;
-            if bits >= 64 {
+            let turned = last(piece, rest.len()).rotate_right(held);
+            partial |= turned & below;
+            held += 8 * rest.len() as u32;
+            if held >= 64 {
                 put(partial);
-                partial = left_over(word, held);
+                (partial, held) = (turned & !below, held - 64);
             }
-            held = bits % 64;
         }
     }
     put(partial);

@@ -97,6 +97,16 @@ impl Operation {
         Self { opcode: Opcode::FetchAdd, tag: 0, remote, operands: [0, add] }
     }
 
+    /// Copies field by field. A block copy of fields just stored would wait for those stores.
+    #[inline(always)]
+    pub fn assign(&mut self, other: Self) {
+        (self.opcode, self.tag) = (other.opcode, other.tag);
+        (self.remote.addr, self.remote.key) = (other.remote.addr, other.remote.key);
+        if other.opcode.is_atomic() {
+            (self.operands[0], self.operands[1]) = (other.operands[0], other.operands[1]);
+        }
+    }
+
     #[inline(always)]
     pub fn opcode(&self) -> Opcode {
         self.opcode
@@ -161,6 +171,11 @@ impl Control {
         Self(self.0 | (previous.elements() as u32) << 24)
     }
 
+    /// The previous WQE's, as far as this one tells.
+    pub fn previous(self) -> Self {
+        Self(self.0 >> 24 << 16)
+    }
+
     #[inline(always)]
     pub fn with(self, flag: u8) -> Self {
         Self(self.0 | u32::from(flag) << 8)
@@ -197,8 +212,19 @@ pub fn sge(sge: &ibv_sge) -> Element {
     [pair(sge.length, sge.addr as u32), pair((sge.addr >> 32) as u32, sge.lkey)]
 }
 
+/// The length in a WQE's first element.
+#[inline(always)]
+pub fn length(first: &Element) -> u32 {
+    (first[0] >> 32) as u32
+}
+
+#[inline(always)]
+pub fn control(first: &Element) -> Control {
+    Control((first[1] >> 32) as u32)
+}
+
 /// Names the XRC SRQ in a WQE's first element.
 #[inline(always)]
 pub fn set_srq(first: &mut Element, srq: u32) {
-    first[1] = pair(srq, (first[1] >> 32) as u32);
+    first[1] = pair(srq, control(first).0);
 }

@@ -17,6 +17,8 @@ pub struct CqRing {
     /// The head's entry, with the toggle value that makes it valid in the address's low bit.
     head: AtomicPtr<Entry>,
     consumed: AtomicU64,
+    /// The address after the last entry.
+    end: usize,
     buffer: Buffer,
 }
 
@@ -24,14 +26,17 @@ pub struct CqRing {
 #[derive(Clone, Copy)]
 pub struct Position<'a> {
     ring: &'a CqRing,
-    tagged: *mut Entry,
+    entry: *mut Entry,
+    /// The value of the toggle bit on this lap.
+    toggle: u16,
     /// How many entries came before it since the CQ was created.
     pub index: u64,
 }
 
 impl CqRing {
     pub fn new(buffer: Buffer) -> Self {
-        let ring = Self { head: AtomicPtr::default(), consumed: AtomicU64::new(0), buffer };
+        let end = buffer.base().addr().get() + buffer.len();
+        let ring = Self { head: AtomicPtr::default(), consumed: AtomicU64::new(0), end, buffer };
         ring.at(0).make_head();
         ring
     }
@@ -48,7 +53,7 @@ impl CqRing {
     /// Whether nothing waits at the head. It needs no lock.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        Position { ring: self, tagged: self.head.load(Relaxed), index: 0 }.last_word().is_none()
+        self.head_at(0).last_word(0, 0).is_none()
     }
 
     /// How many entries have been read and can be given back. It needs no lock.
@@ -59,66 +64,81 @@ impl CqRing {
 
     #[inline(always)]
     pub fn head(&self) -> Position<'_> {
-        Position { ring: self, tagged: self.head.load(Relaxed), index: self.consumed.load(Relaxed) }
+        self.head_at(self.consumed.load(Relaxed))
+    }
+
+    #[inline(always)]
+    fn head_at(&self, index: u64) -> Position<'_> {
+        let tagged = self.head.load(Relaxed);
+        let (entry, toggle) = (tagged.map_addr(|address| address & !1), tagged.addr() & 1 != 0);
+        Position { ring: self, entry, toggle: toggle.into(), index }
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "usize has 64 bits")]
     pub fn at(&self, index: u64) -> Position<'_> {
         let entries = self.buffer.len() / ENTRY_BYTES;
         let (lap, offset) = (index as usize / entries, index as usize % entries);
-        let tagged = self.base().wrapping_add(offset).map_addr(|address| address | !lap & 1);
-        Position { ring: self, tagged, index }
+        let entry = self.base().wrapping_add(offset);
+        Position { ring: self, entry, toggle: (lap % 2 == 0).into(), index }
     }
 }
 
 impl Position<'_> {
     #[inline(always)]
     fn entry(&self) -> &Entry {
-        // SAFETY: without its tag, a position points at an entry of the ring that it borrows.
-        // Atomics allow for the adapter's writes.
-        unsafe { &*self.tagged.map_addr(|address| address & !1) }
+        // SAFETY: a position points at an entry of the ring that it borrows. Atomics allow for
+        // the adapter's writes.
+        unsafe { &*self.entry }
     }
 
     #[inline(always)]
-    fn toggle(&self) -> u64 {
-        self.tagged.addr() as u64 & 1
-    }
-
-    #[inline(always)]
-    fn last_word(&self) -> Option<u64> {
+    fn last_word(&self, mask: u16, value: u16) -> Option<u64> {
         let word = self.entry()[3].load(Relaxed);
-        (word >> Cqe::TOGGLE_BIT & 1 == self.toggle()).then_some(word)
+        ((Cqe::trailer(word) ^ self.toggle) & (mask | Cqe::TOGGLE) == value).then_some(word)
     }
 
     /// The CQE here, if the adapter has written it.
     #[inline(always)]
     pub fn read(&self) -> Option<Cqe> {
-        let last = self.last_word()?;
+        self.read_if(0, 0)
+    }
+
+    /// The same, if the bits of `mask` in its trailer have `value`.
+    #[inline(always)]
+    pub fn read_if(&self, mask: u16, value: u16) -> Option<Cqe> {
+        let last = self.last_word(mask, value)?;
         toggle_before_fields();
-        let [a, b, c, _] = self.entry();
-        Some(Cqe([a.load(Relaxed), b.load(Relaxed), c.load(Relaxed), last]))
+        // SAFETY: as for `entry`. The adapter leaves a CQE alone until it is given back.
+        let [a, b, c] = unsafe { self.entry.cast::<[u64; 3]>().read() };
+        Some(Cqe([a, b, c, last]))
     }
 
     /// Replaces a CQE that has not been given back yet.
-    pub fn overwrite(&self, Cqe(mut words): Cqe) {
-        words[3] = words[3] & !(1 << Cqe::TOGGLE_BIT) | self.toggle() << Cqe::TOGGLE_BIT;
+    pub fn overwrite(&self, cqe: Cqe) {
+        let Cqe(words) = cqe.with_toggle(self.toggle);
         self.entry().iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
     }
 
     #[inline(always)]
-    pub fn next(self) -> Self {
-        let mut tagged = self.tagged.wrapping_add(1);
-        let bytes = self.ring.buffer.len();
-        if tagged.addr() >= self.ring.base().addr() + bytes {
-            tagged = tagged.map_addr(|address| (address - bytes) ^ 1);
+    pub fn advance(&mut self) {
+        self.index += 1;
+        self.entry = self.entry.wrapping_add(1);
+        if self.entry.addr() == self.ring.end {
+            self.wrap();
         }
-        Self { tagged, index: self.index + 1, ..self }
+    }
+
+    #[cold]
+    #[inline(always)]
+    fn wrap(&mut self) {
+        (self.entry, self.toggle) = (self.ring.base(), self.toggle ^ Cqe::TOGGLE);
     }
 
     /// Says that every entry before this one has been read.
     #[inline(always)]
     pub fn make_head(self) {
-        self.ring.head.store(self.tagged, Relaxed);
+        let tagged = self.entry.map_addr(|address| address | usize::from(self.toggle));
+        self.ring.head.store(tagged, Relaxed);
         self.ring.consumed.store(self.index, Release);
     }
 }

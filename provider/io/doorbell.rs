@@ -4,7 +4,7 @@ use super::barrier::{flush_to_device, reads_before_release};
 use super::lock::{Guard, Lock, Threads};
 use super::process::{current_cpu, page_size};
 use crate::error::{Errno, Result};
-use crate::hw::burst::{MAX_WORDS, WORDS_PER_FLUSH};
+use crate::hw::burst::{MAX_WORDS, Sink, WORDS_PER_FLUSH};
 use crate::hw::doorbell::WINDOW_BYTES;
 use std::ffi::c_int;
 use std::marker::PhantomData;
@@ -80,6 +80,7 @@ impl Region {
     }
 
     /// The window of the CPU that this thread is on.
+    #[cold]
     pub fn local_window(&self) -> &Window {
         &self.windows[current_cpu() % self.windows.len()]
     }
@@ -149,42 +150,41 @@ impl<T: Copy + Into<u64>> Doorbell<'_, T> {
 pub struct Window(Lock<NonNull<[u64; MAX_WORDS]>>);
 
 impl Window {
-    /// Starts a burst, unless another thread is in the middle of one.
+    /// Takes the window, unless another thread is in the middle of a burst.
     #[inline(always)]
-    pub fn try_burst(&self) -> Option<Burst<'_>> {
-        let guard = self.0.try_lock()?;
-        let base = guard.cast();
+    pub fn try_burst(&self) -> Option<impl Sink> {
+        self.0.try_lock()
+    }
+}
+
+impl Sink for Guard<'_, NonNull<[u64; MAX_WORDS]>> {
+    /// Flushing each full buffer keeps the CPU from sending the buffers out of order.
+    #[inline(always)]
+    fn send<const N: usize>(self, head: [u64; N], mut rest: impl Iterator<Item = u64>) {
+        const { assert!(N < WORDS_PER_FLUSH && MAX_WORDS % WORDS_PER_FLUSH == 0) };
+        let base = self.cast::<u64>();
+        // SAFETY: each index below is under MAX_WORDS, and so in the window that we hold.
+        let store = |index: usize, word: u64| unsafe { base.add(index).write_volatile(word) };
+
         flush_to_device();
-        Some(Burst { base, stored: 0, _guard: guard })
-    }
-}
-
-/// A burst in progress, which is flushed on drop.
-pub struct Burst<'a> {
-    base: NonNull<u64>,
-    stored: usize,
-    _guard: Guard<'a, NonNull<[u64; MAX_WORDS]>>,
-}
-
-impl Burst<'_> {
-    /// Stores the next word. Flushing each full buffer keeps the CPU from sending them out of order.
-    #[inline(always)]
-    pub fn store(&mut self, word: u64) {
-        if self.stored % WORDS_PER_FLUSH == 0 && self.stored != 0 {
-            flush_to_device();
-            assert!(self.stored < MAX_WORDS, "no WQE is longer than a window");
+        head.into_iter().enumerate().for_each(|(index, word)| store(index, word));
+        'burst: {
+            for index in N..WORDS_PER_FLUSH {
+                let Some(word) = rest.next() else { break 'burst };
+                store(index, word);
+            }
+            let mut start = WORDS_PER_FLUSH;
+            while let Some(first) = rest.next() {
+                assert!(start < MAX_WORDS, "no WQE is longer than a window");
+                flush_to_device();
+                store(start, first);
+                for offset in 1..WORDS_PER_FLUSH {
+                    let Some(word) = rest.next() else { break 'burst };
+                    store(start + offset, word);
+                }
+                start += WORDS_PER_FLUSH;
+            }
         }
-        // SAFETY: MAX_WORDS is a multiple of WORDS_PER_FLUSH, so the check keeps us in the window.
-        unsafe { self.base.add(self.stored).write_volatile(word) };
-        self.stored += 1;
-    }
-}
-
-const _: () = assert!(MAX_WORDS % WORDS_PER_FLUSH == 0);
-
-impl Drop for Burst<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
         flush_to_device();
     }
 }

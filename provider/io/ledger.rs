@@ -7,29 +7,34 @@ use super::sync::{Arc, AtomicU64, share, zeroed_pairs};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// A count of requests in the low half, and of their ring elements in the high half.
+/// A count of requests in the low 16 bits, and of their ring elements above them.
 ///
-/// It wraps as one number, so the difference of two is exact whatever carried between the halves.
+/// It wraps as one number, so the difference of two is exact whatever carried between the parts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cursor(u64);
 
-#[expect(clippy::cast_possible_truncation, reason = "the adapter counts in 16 bits")]
+#[expect(clippy::cast_possible_truncation, reason = "two counts in one word")]
 impl Cursor {
-    #[inline(always)]
-    pub fn new(requests: usize, elements: usize) -> Self {
-        Self(requests as u64 | (elements as u64) << 32)
-    }
-
     /// The count of requests, as doorbells and CQEs carry it.
     #[inline(always)]
     pub fn requests(self) -> u16 {
         self.0 as u16
     }
 
+    /// The count of elements, in a difference.
+    pub fn elements(self) -> usize {
+        (self.0 >> 16) as usize
+    }
+
     /// One request further.
     #[inline(always)]
     pub fn after(self, elements: usize) -> Self {
-        Self(self.0.wrapping_add(Self::new(1, elements).0))
+        Self(self.0.wrapping_add((elements as u64) << 16).wrapping_add(1))
+    }
+
+    #[inline(always)]
+    pub fn since(self, earlier: Self) -> Self {
+        Self(self.0.wrapping_sub(earlier.0))
     }
 }
 
@@ -50,7 +55,7 @@ struct Shared {
 struct View {
     shared: Arc<Shared>,
     slots: NonNull<[AtomicU64; 2]>,
-    mask: u16,
+    mask: usize,
 }
 
 // SAFETY: `slots` points into `shared`, which holds only atomics.
@@ -58,16 +63,19 @@ unsafe impl Send for View {}
 
 impl View {
     #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "usize has 64 bits")]
     fn slot(&self, at: Cursor) -> &[AtomicU64; 2] {
         // SAFETY: there are `mask + 1` slots, which `shared` keeps alive.
-        unsafe { self.slots.add((at.requests() & self.mask).into()).as_ref() }
+        unsafe { self.slots.add(at.0 as usize & self.mask).as_ref() }
     }
 }
 
 /// The queue's side.
 pub struct Poster {
     view: View,
-    capacity: Cursor,
+    depth: u16,
+    /// The greatest difference of cursors whose elements fit in the ring.
+    room: u64,
 }
 
 /// The CQ's side.
@@ -75,28 +83,27 @@ pub struct Retirer(View);
 
 /// A ledger for a queue of `depth` requests, at most 32,767, in a ring of `elements`.
 pub fn new(depth: usize, elements: usize) -> Option<(Poster, Retirer)> {
-    let mask = u16::try_from(depth.next_power_of_two() - 1).ok()?;
-    let slots = zeroed_pairs(usize::from(mask) + 1)?;
+    let mask = depth.next_power_of_two() - 1;
+    let (depth, room) = (u16::try_from(depth).ok()?, (elements as u64) << 16 | 0xffff);
+    let slots = zeroed_pairs(mask + 1)?;
     let shared = share(Shared { posted: AtomicU64::new(0), retired: AtomicU64::new(0), slots })?;
     let slots = NonNull::from(&*shared.slots).cast();
     let view = |shared| View { shared, slots, mask };
-    let capacity = Cursor::new(depth, elements);
-    Some((Poster { view: view(shared.clone()), capacity }, Retirer(view(shared))))
+    Some((Poster { view: view(shared.clone()), depth, room }, Retirer(view(shared))))
 }
 
 impl Poster {
-    /// Whether the queue has the slots and the elements for everything before `end`.
+    /// How many requests before `end` are outstanding, if there are slots and elements for them.
     #[inline(always)]
-    pub fn has_room(&self, end: Cursor) -> bool {
-        const SIGNS: u64 = 1 << 63 | 1 << 31;
-        let used = end.0.wrapping_sub(self.view.shared.retired.load(Acquire));
-        self.capacity.0.wrapping_sub(used) & SIGNS == 0
+    pub fn occupancy(&self, end: Cursor) -> Option<u16> {
+        let used = end.since(Cursor(self.view.shared.retired.load(Acquire)));
+        (used.requests() <= self.depth && used.0 <= self.room).then_some(used.requests())
     }
 
-    /// Whether everything before `at` has been retired.
+    /// The end of what has been published.
     #[inline(always)]
-    pub fn is_retired_to(&self, at: Cursor) -> bool {
-        self.view.shared.retired.load(Relaxed) == at.0
+    pub fn published(&self) -> Cursor {
+        Cursor(self.view.shared.posted.load(Relaxed))
     }
 
     /// Fills in a request that there is room for. The CQ sees it once it is published.
@@ -115,18 +122,20 @@ impl Poster {
 }
 
 impl Retirer {
-    /// The oldest outstanding request, and how many are outstanding.
+    /// The start and the end of the outstanding requests.
     #[inline(always)]
-    pub fn outstanding(&self) -> (Cursor, u16) {
-        let oldest = Cursor(self.0.shared.retired.load(Relaxed));
-        let posted = Cursor(self.0.shared.posted.load(Acquire));
-        (oldest, posted.requests().wrapping_sub(oldest.requests()))
+    pub fn outstanding(&self) -> (Cursor, Cursor) {
+        (Cursor(self.0.shared.retired.load(Relaxed)), Cursor(self.0.shared.posted.load(Acquire)))
     }
 
     #[inline(always)]
-    pub fn record(&self, at: Cursor) -> Record {
-        let [wr_id, details] = self.0.slot(at);
-        Record { wr_id: wr_id.load(Relaxed), details: details.load(Relaxed) }
+    pub fn wr_id(&self, at: Cursor) -> u64 {
+        self.0.slot(at)[0].load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn details(&self, at: Cursor) -> u64 {
+        self.0.slot(at)[1].load(Relaxed)
     }
 
     /// Hands the slots and elements before `end` back to the poster.

@@ -2,22 +2,29 @@
 
 use super::barrier::descriptors_before_count;
 use super::memory::Buffer;
+use crate::error::{Errno, Result};
 use crate::hw::Element;
 use crate::hw::send::MAX_ELEMENTS;
+use crate::way::Way;
 
 /// A ring of elements, in which a descriptor may run over the end and continue at the start.
 ///
 /// It does not know which elements are free. The caller does, and writes only those.
 #[repr(C)]
 pub struct WorkRing {
+    /// The element at which the next descriptor starts.
+    at: usize,
+    /// The count of elements, or 0 while the ring is closed: one comparison then tests both.
+    open_elements: usize,
     buffer: Buffer,
     /// The last descriptor that reached the end of the ring, in one piece.
     spill: [Element; MAX_ELEMENTS],
 }
 
 impl WorkRing {
+    /// A ring that is closed.
     pub fn new(buffer: Buffer) -> Self {
-        Self { buffer, spill: [[0; 2]; MAX_ELEMENTS] }
+        Self { at: 0, open_elements: 0, buffer, spill: [[0; 2]; MAX_ELEMENTS] }
     }
 
     pub fn extent(&self) -> (u64, u64) {
@@ -27,6 +34,10 @@ impl WorkRing {
     #[inline(always)]
     pub fn elements(&self) -> usize {
         self.buffer.len() / size_of::<Element>()
+    }
+
+    pub fn set_open(&mut self, open: bool) {
+        self.open_elements = if open { self.elements() } else { 0 };
     }
 
     #[inline(always)]
@@ -39,37 +50,79 @@ impl WorkRing {
         (ring, &mut self.spill)
     }
 
-    /// Whether a descriptor of `size` at `at` ends before the ring does.
+    /// The place for a descriptor of `size`. The quick way does not go round the end of the ring.
     #[inline(always)]
-    pub fn is_plain(&self, at: u32, size: usize) -> bool {
-        at as usize + size < self.elements()
+    pub fn place(&mut self, way: Way, size: usize) -> Result<Place<'_>> {
+        let is_plain = size <= MAX_ELEMENTS && self.at + size < self.open_elements;
+        Errno::INVALID.unless(is_plain || way == Way::Full && self.open_elements != 0)?;
+        Ok(Place { ring: self, size, is_plain })
     }
 
     /// The latest descriptor, in one piece.
     #[inline(always)]
-    pub fn latest(&mut self, at: u32, size: usize) -> &mut [Element] {
-        let is_plain = self.is_plain(at, size);
+    pub fn latest(&mut self, size: usize) -> &mut [Element] {
+        let at = self.at;
         let (ring, spill) = self.parts();
-        if is_plain { &mut ring[at as usize..at as usize + size] } else { &mut spill[..size] }
+        if size <= at { &mut ring[at - size..at] } else { &mut spill[..size] }
     }
 
-    /// Has `encode` write or amend the latest descriptor, and returns where the next one starts.
-    #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "a ring has under 2^20 elements")]
-    pub fn write(&mut self, at: u32, size: usize, encode: impl FnOnce(&mut [Element])) -> u32 {
-        let is_plain = self.is_plain(at, size);
-        encode(self.latest(at, size));
-        if is_plain { at + size as u32 } else { self.wrap(at as usize, size) as u32 }
+    /// Changes the first element of the latest descriptor.
+    pub fn amend(&mut self, size: usize, change: impl Fn(&mut Element)) {
+        change(&mut self.latest(size)[0]);
+        let start = self.before(size);
+        change(&mut self.parts().0[start]);
+    }
+
+    /// Takes the latest `elements` back, and returns the first of them.
+    pub fn retract(&mut self, elements: usize) -> Element {
+        let start = self.before(elements);
+        self.at = start;
+        self.parts().0[start]
+    }
+
+    pub fn rewind(&mut self) {
+        self.at = 0;
+    }
+
+    fn before(&self, elements: usize) -> usize {
+        (self.at + self.elements() - elements) % self.elements()
     }
 
     #[cold]
     #[inline(never)]
-    fn wrap(&mut self, at: usize, size: usize) -> usize {
+    fn wrap(&mut self, size: usize) {
+        let at = self.at;
         let (ring, spill) = self.parts();
         let (before, after) = spill[..size].split_at(ring.len() - at);
         ring[at..].copy_from_slice(before);
         ring[..after.len()].copy_from_slice(after);
-        after.len()
+        self.at = after.len();
+    }
+}
+
+/// Where the next descriptor goes.
+pub struct Place<'a> {
+    ring: &'a mut WorkRing,
+    size: usize,
+    /// Whether it ends before the ring does.
+    is_plain: bool,
+}
+
+impl Place<'_> {
+    #[inline(always)]
+    pub fn write(self, encode: impl FnOnce(&mut [Element])) {
+        let Self { ring, size, is_plain } = self;
+        let at = ring.at;
+        encode(if is_plain {
+            ring.at += size;
+            // SAFETY: `place` found the range to be below `open_elements`, and so in the ring.
+            unsafe { ring.parts().0.get_unchecked_mut(at..at + size) }
+        } else {
+            &mut ring.spill[..size]
+        });
+        if !is_plain {
+            ring.wrap(size);
+        }
     }
 }
 

@@ -1,113 +1,108 @@
 //! `ibv_wr_*`: requests built call by call, which then go to the adapter all together or not at all.
 
-use super::send::{Piece, Request, SendQueue, SendTail};
+use super::send::{Piece, Request, SendQueue};
+use super::work::Occupancy;
 use crate::error::{Errno, Result};
+use crate::way::Way;
 use rdma_core_sys::ibv_sge;
 
 /// A send queue, and the batch that is being built on it.
 #[repr(C)]
 pub struct Builder<'a> {
     pub queue: SendQueue<'a>,
-    tail: SendTail,
+    /// The queue's, with the batch's last request. 0 while the batch is empty.
+    occupancy: Occupancy,
     /// The current request, which is added to the queue when its data is known.
     request: Request,
-    /// Where the current request starts, for an SRQ number that comes after its data.
-    at: u32,
-    /// The setters that the current request still waits for.
-    wants: u8,
+    /// The setters that the current request still waits for, and whether the batch has failed.
+    state: u8,
+    /// The state of a request that has just begun.
+    begun: u8,
     /// The first mistake, which the builders have no way to return.
-    error: Option<Errno>,
+    error: Errno,
 }
 
-const DATA: u8 = 1;
-const SRQ: u8 = 2;
+const WANTS_DATA: u8 = 1;
+const WANTS_SRQ: u8 = 2;
+const FAILED: u8 = 4;
 
 impl<'a> Builder<'a> {
     pub fn new(queue: SendQueue<'a>) -> Self {
-        Self {
-            tail: queue.tail(),
-            queue,
-            request: Request::default(),
-            at: 0,
-            wants: 0,
-            error: None,
-        }
+        let begun = if queue.options.xrc { WANTS_DATA | WANTS_SRQ } else { WANTS_DATA };
+        let request = Request::default();
+        Self { queue, occupancy: 0, request, state: 0, begun, error: Errno::INVALID }
     }
 
     #[inline(always)]
     pub fn start(&mut self) {
-        (self.tail, self.wants, self.error) = (self.queue.tail(), 0, None);
+        (self.occupancy, self.state) = (0, 0);
     }
 
     #[inline(always)]
-    pub fn begin(&mut self, request: Request) {
-        self.finish_request();
-        self.request = request;
-        self.wants = if self.queue.options.xrc { DATA | SRQ } else { DATA };
+    pub fn begin(&mut self, way: Way, request: Request) -> Result<()> {
+        self.finish_request(way)?;
+        self.request.wr_id = request.wr_id;
+        (self.request.flags, self.request.srq) = (request.flags, 0);
+        self.request.operation.assign(request.operation);
+        self.state = self.begun;
+        Ok(())
     }
 
     #[inline(always)]
-    pub fn set_sges(&mut self, sges: &[ibv_sge]) {
-        self.set_data(|queue, tail, request| queue.add(tail, request, sges));
+    pub fn set_sges(&mut self, way: Way, sges: &[ibv_sge]) -> Result<()> {
+        Errno::INVALID.unless(self.state & WANTS_DATA != 0)?;
+        self.occupancy = self.queue.add(way, &self.request, sges)?;
+        self.state &= !WANTS_DATA;
+        Ok(())
     }
 
     #[inline(always)]
-    pub fn set_inline(&mut self, pieces: &[impl Piece]) {
-        self.set_data(|queue, tail, request| queue.add_inline(tail, request, pieces));
+    pub fn set_inline(&mut self, way: Way, pieces: &[impl Piece]) -> Result<()> {
+        Errno::INVALID.unless(self.state & WANTS_DATA != 0)?;
+        self.occupancy = self.queue.add_inline(way, &self.request, pieces)?;
+        self.state &= !WANTS_DATA;
+        Ok(())
     }
 
     #[inline(always)]
-    fn set_data(
-        &mut self,
-        add: impl FnOnce(&mut SendQueue, &mut SendTail, &Request) -> Result<()>,
-    ) {
-        if self.wants & DATA == 0 {
-            return self.fail(Errno::INVALID);
-        }
-        self.wants &= !DATA;
-        self.at = self.tail.work.at;
-        if let Err(error) = add(&mut self.queue, &mut self.tail, &self.request) {
-            self.fail(error);
-        }
-    }
-
-    pub fn set_srq(&mut self, srq: u32) {
-        if self.wants & SRQ == 0 {
-            return self.fail(Errno::INVALID);
-        }
-        self.wants &= !SRQ;
-        if self.wants & DATA != 0 {
+    pub fn set_srq(&mut self, srq: u32) -> Result<()> {
+        Errno::INVALID.unless(self.state & WANTS_SRQ != 0)?;
+        self.state &= !WANTS_SRQ;
+        if self.state & WANTS_DATA == 0 {
+            self.queue.set_srq(srq);
+        } else {
             self.request.srq = srq;
-        } else if self.error.is_none() {
-            self.queue.set_srq(&self.tail, self.at, srq);
         }
+        Ok(())
     }
 
-    #[cold]
+    /// Dooms the batch. Every later call fails too, and the first error is the one reported.
     pub fn fail(&mut self, error: Errno) {
-        self.error.get_or_insert(error);
-    }
-
-    #[inline(always)]
-    fn finish_request(&mut self) {
-        if self.wants != 0 {
-            self.finish_bare_request();
+        if self.state != FAILED {
+            (self.state, self.error) = (FAILED, error);
         }
     }
 
     /// A request with no data setter carries no data. One with no SRQ has nowhere to go.
-    #[cold]
-    #[inline(never)]
-    fn finish_bare_request(&mut self) {
-        if self.wants & SRQ == 0 { self.set_sges(&[]) } else { self.fail(Errno::INVALID) }
+    #[inline(always)]
+    fn finish_request(&mut self, way: Way) -> Result<()> {
+        match (self.state, way) {
+            (0, _) => Ok(()),
+            (_, Way::Quick) => Err(Errno::INVALID),
+            (FAILED, _) => Err(self.error),
+            (WANTS_DATA, _) => self.set_no_data(),
+            _ => Err(Errno::INVALID),
+        }
     }
 
-    /// Submits the batch, unless any part of it was refused. To abort is to never call this.
+    #[inline(never)]
+    fn set_no_data(&mut self) -> Result<()> {
+        self.set_sges(Way::Full, &[])
+    }
+
+    /// Ends a batch that may be submitted. If it may not, it is for the caller to take it back.
     #[inline(always)]
-    pub fn complete(&mut self) -> Result<()> {
-        self.finish_request();
-        self.error.map_or(Ok(()), Err)?;
-        self.queue.submit(self.tail);
-        Ok(())
+    pub fn complete(&mut self, way: Way) -> Result<Occupancy> {
+        self.finish_request(way).map(|()| self.occupancy)
     }
 }

@@ -49,20 +49,21 @@ impl Credits {
 }
 
 impl Completer {
-    /// Gives one receive's place back, unless none is outstanding.
+    /// At least this many receives are outstanding.
     #[inline(always)]
-    pub fn complete_one(&self) -> bool {
-        let counts = &*self.credits.0;
+    pub fn outstanding(&self) -> i32 {
         let completed = self.credits.completed();
-        if counts.posted.load(Acquire).wrapping_sub(completed) <= 0 {
-            return false;
-        }
+        self.credits.0.posted.load(Acquire).wrapping_sub(completed)
+    }
+
+    /// Gives the places of some receives back.
+    #[inline(always)]
+    pub fn complete(&self, count: i32) {
+        let Counts { completed_by_first, completed_by_others, .. } = &*self.credits.0;
         if self.is_first {
-            let count = &counts.completed_by_first;
-            count.store(count.load(Relaxed).wrapping_add(1), Release);
+            completed_by_first.store(completed_by_first.load(Relaxed).wrapping_add(count), Release);
         } else {
-            counts.completed_by_others.fetch_add(1, Release);
+            completed_by_others.fetch_add(count, Release);
         }
-        true
     }
 }

@@ -1,11 +1,13 @@
 //! A QP's own receive queue.
 
-use super::work::{Details, Tail, WorkQueue};
+use super::work::{Details, WorkQueue};
+use super::{by_count, total_length};
 use crate::error::{Errno, Result};
 use crate::hw::send::{Control, Opcode};
-use crate::hw::{MAX_SGES, doorbell, recv};
+use crate::hw::{doorbell, recv};
 use crate::io::doorbell::Register;
 use crate::io::ledger::Record;
+use crate::way::Way;
 use rdma_core_sys::ibv_sge;
 
 #[repr(C)]
@@ -17,27 +19,29 @@ pub struct ReceiveQueue<'a> {
 
 impl ReceiveQueue<'_> {
     #[inline(always)]
-    pub fn add(&mut self, tail: &mut Tail, wr_id: u64, sges: &[ibv_sge]) -> Result<()> {
-        // A write with immediate data needs a receive but no buffer, and firmware wants one SGE.
-        const EMPTY: &[ibv_sge] = &[ibv_sge { addr: 0, length: 0, lkey: 0 }];
-        let sges = if sges.is_empty() { EMPTY } else { sges };
-        Errno::INVALID.unless(sges.len() <= MAX_SGES)?;
-        let keys = sges.iter().fold(0, |keys, sge| keys | sge.lkey);
-        Errno::INVALID.unless(keys >> recv::KEY_BITS == 0)?;
+    pub fn add(&mut self, way: Way, wr_id: u64, sges: &[ibv_sge]) -> Result<()> {
+        by_count(
+            sges,
+            #[inline(always)]
+            |sges| {
+                // A write with immediate data needs a receive but no buffer, and firmware wants an SGE.
+                const EMPTY: &[ibv_sge] = &[ibv_sge { addr: 0, length: 0, lkey: 0 }];
+                let sges = if sges.is_empty() { EMPTY } else { sges };
+                let keys = sges.iter().fold(0, |keys, sge| keys | sge.lkey);
+                Errno::INVALID.unless(keys >> recv::KEY_BITS == 0)?;
 
-        let room = sges.iter().fold(0u32, |room, sge| room.saturating_add(sge.length));
-        let details = Details::new(room, Control::new(Opcode::Send, 0, sges.len()));
-        let record = Record { wr_id, details: details.0 };
-        self.work.append(tail, record, sges.len(), |out| recv::own(sges, out))
+                let room = u32::try_from(total_length(sges)).unwrap_or(u32::MAX);
+                let details = Details::new(room, Control::new(Opcode::Send, 0, sges.len()));
+                let record = || Record { wr_id, details: details.0 };
+                self.work.append(way, sges.len(), record, |out| recv::own(sges, out)).map(drop)
+            },
+        )
     }
 
-    /// Hands everything before `tail` to the adapter, with one doorbell.
+    /// Hands the added requests to the adapter, with one doorbell.
     #[inline(always)]
-    pub fn submit(&mut self, tail: Tail) {
-        if tail.cursor == self.work.tail.cursor {
-            return;
-        }
-        let value = self.work.commit(tail);
+    pub fn submit(&self) {
+        let value = self.work.commit();
         match &self.nudge {
             None => self.work.doorbell.ring(value),
             Some(nudge) => {
@@ -52,7 +56,6 @@ impl ReceiveQueue<'_> {
 
     /// Repeats the last doorbell, which RoCE's firmware ignores until the QP is ready to receive.
     pub fn announce_again(&self) {
-        let WorkQueue { doorbell, icid, tail, .. } = &self.work;
-        doorbell.register.ring(doorbell::producer(*icid, tail.cursor.requests()));
+        self.work.doorbell.register.ring(self.work.announcement());
     }
 }

@@ -1,14 +1,16 @@
 //! A QP's send queue: the one encoder behind `ibv_post_send` and `ibv_wr_*`.
 
-use super::work::{Details, Tail, WorkQueue};
+use super::work::{Details, Occupancy, WorkQueue};
+use super::{by_count, total_length};
 use crate::context::{Context, Dpm};
 use crate::error::{Errno, Result};
 use crate::hw::send::{
     self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Operation, flag,
 };
-use crate::hw::{Element, MAX_LENGTH, MAX_SGES, burst, inline};
+use crate::hw::{Element, MAX_LENGTH, burst, inline};
 use crate::io::doorbell::Window;
 use crate::io::ledger::Record;
+use crate::way::Way;
 use rdma_core_sys::ibv_sge;
 
 /// A request, apart from its local data.
@@ -28,14 +30,6 @@ pub trait Piece {
     fn bytes(&self) -> &[u8];
 }
 
-/// The end of the send queue, and the request that is last in it.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct SendTail {
-    pub work: Tail,
-    /// Its inline flag says what was asked for, which the WQE's does not when there is no data.
-    last: Details,
-}
-
 /// What stays the same for the life of a send queue.
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -48,9 +42,11 @@ pub struct Options {
 pub struct SendQueue<'a> {
     pub options: Options,
     dpm: Dpm,
-    max_inline: usize,
+    max_inline: u16,
     flags: FlagTable,
-    last: Details,
+    /// The last request's. Its inline flag says what was asked for, which the WQE's does not when
+    /// there is no data.
+    last: Control,
     /// That of the CPU which made the first burst, or which last found this one busy.
     window: Option<&'a Window>,
     pub work: WorkQueue<'a>,
@@ -64,7 +60,7 @@ impl<'a> SendQueue<'a> {
             dpm: context.dpm,
             max_inline: context.protocol.max_inline(),
             flags: FlagTable::new(options.signal_all),
-            last: Details::default(),
+            last: Control::default(),
             window: None,
             work,
             context,
@@ -80,147 +76,146 @@ impl<'a> SendQueue<'a> {
         self.dpm.enhanced_below = if usable { self.context.dpm.enhanced_below } else { 0 };
     }
 
-    pub fn rewind(&mut self) {
-        self.work.rewind();
-        self.last = Details::default();
-    }
-
-    #[inline(always)]
-    pub fn tail(&self) -> SendTail {
-        SendTail { work: self.work.tail, last: self.last }
-    }
-
     /// Adds a request whose data the adapter reaches through SGEs.
     #[inline(always)]
-    pub fn add(&mut self, tail: &mut SendTail, request: &Request, sges: &[ibv_sge]) -> Result<()> {
+    pub fn add(&mut self, way: Way, request: &Request, sges: &[ibv_sge]) -> Result<Occupancy> {
         if request.operation.opcode().is_atomic() {
-            return self.add_atomic(tail, request, sges);
+            let ([sge], true) = (sges, self.options.atomics) else { return Err(Errno::INVALID) };
+            let elements = ATOMIC_ELEMENTS - HEADER_ELEMENTS;
+            let shape = Shape { length: 8, wqe_length: 0, inline: false, elements };
+            return self.append(way, request, shape, |out| {
+                out.copy_from_slice(&[request.operation.operands(), send::sge(sge)]);
+            });
         }
-        Errno::INVALID.unless(sges.len() <= MAX_SGES)?;
-        let length = sges.iter().map(|sge| u64::from(sge.length)).sum::<u64>();
-        let length = u32::try_from(length).ok().filter(|_| length <= MAX_LENGTH);
-        let length = length.ok_or(Errno::INVALID)?;
-        let shape = Shape { length, wqe_length: length, inline: false, elements: sges.len() };
-        self.append(tail, request, shape, |out| {
-            out.iter_mut().zip(sges).for_each(|(element, sge)| *element = send::sge(sge));
-        })
-    }
-
-    #[inline(always)]
-    fn add_atomic(
-        &mut self,
-        tail: &mut SendTail,
-        request: &Request,
-        sges: &[ibv_sge],
-    ) -> Result<()> {
-        let ([sge], true) = (sges, self.options.atomics) else { return Err(Errno::INVALID) };
-        let elements = ATOMIC_ELEMENTS - HEADER_ELEMENTS;
-        let shape = Shape { length: 8, wqe_length: 0, inline: false, elements };
-        self.append(tail, request, shape, |out| {
-            out.copy_from_slice(&[request.operation.operands(), send::sge(sge)]);
-        })
+        by_count(
+            sges,
+            #[inline(always)]
+            |sges| {
+                let length = total_length(sges);
+                let length = u32::try_from(length).ok().filter(|_| length <= MAX_LENGTH);
+                let length = length.ok_or(Errno::INVALID)?;
+                let shape =
+                    Shape { length, wqe_length: length, inline: false, elements: sges.len() };
+                self.append(way, request, shape, |out| {
+                    out.iter_mut().zip(sges).for_each(|(element, sge)| *element = send::sge(sge));
+                })
+            },
+        )
     }
 
     /// Adds a request whose data is copied into the WQE.
     #[inline(always)]
     pub fn add_inline(
         &mut self,
-        tail: &mut SendTail,
+        way: Way,
         request: &Request,
         pieces: &[impl Piece],
-    ) -> Result<()> {
-        let bytes = pieces.iter().fold(0usize, |sum, piece| sum.saturating_add(piece.length()));
-        Errno::INVALID
-            .unless(bytes <= self.max_inline && request.operation.opcode().can_inline())?;
-        #[expect(clippy::cast_possible_truncation, reason = "at most 256")]
-        let length = bytes as u32;
-        let elements = inline::elements(bytes);
-        let shape = Shape { length, wqe_length: length, inline: true, elements };
-        self.append(tail, request, shape, |out| match pieces {
-            [piece] => inline::copy(piece.bytes(), out),
-            _ => inline::gather(pieces.iter().map(Piece::bytes), out),
-        })
+    ) -> Result<Occupancy> {
+        Errno::INVALID.unless(request.operation.opcode().can_inline())?;
+        let max_inline = self.max_inline.into();
+        let shape = |bytes: usize| {
+            Errno::INVALID.unless(bytes <= max_inline)?;
+            #[expect(clippy::cast_possible_truncation, reason = "at most 256")]
+            let length = bytes as u32;
+            Ok::<_, Errno>(Shape {
+                length,
+                wqe_length: length,
+                inline: true,
+                elements: inline::elements(bytes),
+            })
+        };
+        if let [piece] = pieces {
+            let shape = shape(piece.length())?;
+            return self.append(
+                way,
+                request,
+                shape,
+                #[inline(always)]
+                |out| inline::copy(piece.bytes(), out),
+            );
+        }
+        let shape = shape(pieces.iter().fold(0, |sum, piece| piece.length().saturating_add(sum)))?;
+        self.append(way, request, shape, |out| inline::gather(pieces.iter().map(Piece::bytes), out))
     }
 
     #[inline(always)]
     fn append(
         &mut self,
-        tail: &mut SendTail,
+        way: Way,
         request: &Request,
         shape: Shape,
         encode_data: impl FnOnce(&mut [Element]),
-    ) -> Result<()> {
+    ) -> Result<Occupancy> {
         let size = HEADER_ELEMENTS + shape.elements;
         let flags = self.flags.translate(request.flags);
         let control = Control::new(request.operation.opcode(), flags, size);
         let inline_if = |is| if is { control.with(flag::INLINE) } else { control };
-        let details = Details::new(shape.length, inline_if(shape.inline));
-        let control = inline_if(shape.inline && shape.length != 0).after(tail.last.control());
-
-        let record = Record { wr_id: request.wr_id, details: details.0 };
-        self.work.append(&mut tail.work, record, size, |wqe| {
-            let (header, data) = wqe.split_at_mut(HEADER_ELEMENTS);
-            header.copy_from_slice(&request.operation.header(
-                shape.wqe_length,
-                request.srq,
-                control,
-            ));
-            encode_data(data);
-        })?;
-        tail.last = details;
-        Ok(())
+        let asked = inline_if(shape.inline);
+        let record =
+            || Record { wr_id: request.wr_id, details: Details::new(shape.length, asked).0 };
+        self.work.append(
+            way,
+            size,
+            record,
+            #[inline(always)]
+            |wqe| {
+                let previous = std::mem::replace(&mut self.last, asked);
+                let control = inline_if(shape.inline && shape.length != 0).after(previous);
+                let (header, data) = wqe.split_at_mut(HEADER_ELEMENTS);
+                header.copy_from_slice(&request.operation.header(
+                    shape.wqe_length,
+                    request.srq,
+                    control,
+                ));
+                encode_data(data);
+            },
+        )
     }
 
-    /// Names the XRC SRQ of the request that was added last, at element `at`.
-    pub fn set_srq(&mut self, tail: &SendTail, at: u32, srq: u32) {
-        let size = tail.last.control().elements();
-        self.work.ring.write(at, size, |wqe| send::set_srq(&mut wqe[0], srq));
+    /// Names the XRC SRQ of the last request.
+    pub fn set_srq(&mut self, srq: u32) {
+        self.work.ring.amend(self.last.elements(), |first| send::set_srq(first, srq));
     }
 
-    /// Hands everything before `tail` to the adapter: by a burst if it is one request on an idle
-    /// queue, and otherwise by one doorbell.
-    #[inline(always)]
-    pub fn submit(&mut self, tail: SendTail) {
-        let start = self.work.tail;
-        if tail.work.cursor == start.cursor {
-            return;
-        }
-        let is_alone = tail.work.cursor.requests() == start.cursor.requests().wrapping_add(1)
-            && self.work.ledger.is_retired_to(start.cursor);
-        self.last = tail.last;
-        let doorbell = self.work.commit(tail.work);
-        if is_alone && self.may_burst(tail.last) {
-            self.burst(start.at, doorbell);
-        } else {
-            self.work.doorbell.ring(doorbell);
+    /// Takes back the requests that have not been submitted.
+    pub fn retract(&mut self) {
+        if let Some(first) = self.work.retract() {
+            self.last = send::control(&first).previous();
         }
     }
 
-    #[inline(always)]
-    fn may_burst(&self, request: Details) -> bool {
-        let is_inline = request.control().has(flag::INLINE);
-        request.length() < if is_inline { self.dpm.enhanced_below } else { self.dpm.legacy_below }
+    pub fn rewind(&mut self) {
+        self.work.rewind();
+        self.last = Control::default();
     }
 
-    /// Pushes the last request, which starts at element `at`, through a DPM window.
-    #[inline(never)]
-    fn burst(&mut self, at: u32, doorbell: u32) {
-        let doorbells = &self.context.doorbells;
-        let window = *self.window.get_or_insert_with(|| doorbells.local_window());
-        let control = self.last.control();
-        let wqe = self.work.ring.latest(at, control.elements());
-        let Some(mut out) = window.try_burst() else {
+    /// Hands the added requests to the adapter, with one doorbell.
+    #[inline(always)]
+    pub fn submit(&self) {
+        self.work.doorbell.ring(self.work.commit());
+    }
+
+    /// The same for a request that is alone in the queue, which goes by DPM if it may.
+    #[inline(always)]
+    pub fn submit_alone(&mut self) {
+        let (asked, doorbell) = (self.last, self.work.commit());
+        let wqe = self.work.ring.latest(asked.elements());
+        let is_inline = asked.has(flag::INLINE);
+        let bound = if is_inline { self.dpm.enhanced_below } else { self.dpm.legacy_below };
+        if wqe.first().is_some_and(|first| send::length(first) < bound) {
+            let window = self.window.get_or_insert_with(|| self.context.doorbells.local_window());
+            if let Some(out) = window.try_burst() {
+                if is_inline {
+                    burst::enhanced(doorbell, wqe, self.dpm.always_ack, out);
+                } else {
+                    burst::legacy(doorbell, wqe, out);
+                }
+                // Not sooner: a replay must not run the request with its burst still to come.
+                return self.work.doorbell.record(doorbell);
+            }
             self.window = None;
-            return self.work.doorbell.ring(doorbell);
-        };
-        if control.has(flag::INLINE) {
-            burst::enhanced(doorbell, wqe, self.dpm.always_ack, |word| out.store(word));
-        } else {
-            burst::legacy(doorbell, wqe, |word| out.store(word));
         }
-        drop(out);
-        // Not sooner: a replay must not run the request from the ring with its burst still to come.
-        self.work.doorbell.record(doorbell);
+        self.work.doorbell.ring(doorbell);
     }
 }
 

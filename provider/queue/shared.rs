@@ -1,5 +1,6 @@
 //! Shared receive queues, plain and XRC.
 
+use super::by_count;
 use super::credits::Credits;
 use crate::context::Context;
 use crate::cq::{Attachment, Cq};
@@ -10,6 +11,7 @@ use crate::hw::{Element, MAX_SGES};
 use crate::io::lock::Lock;
 use crate::io::memory::Purpose;
 use crate::io::work_ring::{Producers, WorkRing};
+use crate::way::Way;
 use kernel_abi::{CreateSrqRequest, CreateSrqResponse};
 use rdma_core_sys::{ibv_sge, ibv_srq_attr};
 
@@ -23,19 +25,13 @@ pub struct Srq<'a> {
     _domain: Use<'a>,
 }
 
-/// The end of the queue. Requests are added to a copy, which is then submitted.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct SharedTail {
-    requests: i32,
-    elements: u32,
-    at: u32,
-}
-
 /// Receives complete in any order, so the ring is sized for the largest and only they are counted.
 #[repr(C)]
 pub struct SharedQueue {
-    pub tail: SharedTail,
+    /// All that has been added, in counts that wrap.
+    requests: i32,
     depth: i32,
+    elements: u32,
     credits: Credits,
     producers: Producers,
     ring: WorkRing,
@@ -56,14 +52,16 @@ impl<'a> Srq<'a> {
         Errno::INVALID.unless(attr.max_sge as usize <= MAX_SGES)?;
         let memory = context.memory(domain.allocator);
         let bytes = depth as usize * MAX_SHARED_ELEMENTS * size_of::<Element>();
-        let queue = SharedQueue {
-            tail: SharedTail::default(),
+        let mut queue = SharedQueue {
+            requests: 0,
+            elements: 0,
             depth: depth as i32,
             credits: Credits::new()?,
             ring: WorkRing::new(memory.buffer(bytes, Purpose::SharedRing)?),
             producers: Producers(memory.buffer(size_of::<u64>(), Purpose::SharedProducers)?),
         };
 
+        queue.ring.set_open(true);
         let (srq_addr, srq_len) = queue.ring.extent();
         let (prod_pair_addr, _) = queue.producers.0.extent();
         let id = create(CreateSrqRequest { prod_pair_addr, srq_addr, srq_len })?.srq_id;
@@ -89,24 +87,29 @@ impl<'a> Srq<'a> {
 impl SharedQueue {
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "at most 5 elements")]
-    pub fn add(&mut self, tail: &mut SharedTail, wr_id: u64, sges: &[ibv_sge]) -> Result<()> {
-        Errno::INVALID.unless(sges.len() <= MAX_SGES)?;
-        Errno::NO_MEMORY
-            .unless(tail.requests.wrapping_sub(self.credits.completed()) < self.depth)?;
-        let size = 1 + sges.len();
-        *tail = SharedTail {
-            requests: tail.requests.wrapping_add(1),
-            elements: tail.elements.wrapping_add(size as u32),
-            at: self.ring.write(tail.at, size, |out| recv::shared(wr_id, sges, out)),
-        };
-        Ok(())
+    pub fn add(&mut self, way: Way, wr_id: u64, sges: &[ibv_sge]) -> Result<()> {
+        by_count(
+            sges,
+            #[inline(always)]
+            |sges| {
+                let size = 1 + sges.len();
+                let place = self.ring.place(way, size)?;
+                Errno::NO_MEMORY
+                    .unless(self.requests.wrapping_sub(self.credits.completed()) < self.depth)?;
+                self.requests = self.requests.wrapping_add(1);
+                self.elements = self.elements.wrapping_add(size as u32);
+                place.write(|out| recv::shared(wr_id, sges, out));
+                Ok(())
+            },
+        )
     }
 
+    /// Hands the added requests to the adapter.
     #[inline(always)]
     #[expect(clippy::cast_sign_loss, reason = "the count wraps")]
-    pub fn submit(&mut self, tail: SharedTail) {
-        self.tail = tail;
-        self.credits.publish(tail.requests);
-        self.producers.publish(recv::producers(tail.elements, tail.requests as u32));
+    pub fn submit(&self) {
+        let (requests, elements) = (self.requests, self.elements);
+        self.credits.publish(requests);
+        self.producers.publish(recv::producers(elements, requests as u32));
     }
 }

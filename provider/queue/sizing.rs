@@ -31,7 +31,7 @@ impl Size {
         Errno::INVALID.unless(
             cap.max_send_wr <= context.limits.sends
                 && sges <= MAX_SGES
-                && inline <= context.protocol.max_inline(),
+                && inline <= context.protocol.max_inline().into(),
         )?;
         let each = (HEADER_ELEMENTS + sges.max(inline::elements(inline))).max(ATOMIC_ELEMENTS);
         Ok(Self::new(cap.max_send_wr, each, MAX_ELEMENTS))
@@ -56,6 +56,6 @@ pub fn guaranteed(context: &Context, send: Option<Size>, receive: Option<Size>) 
         max_recv_wr: depth(receive),
         max_send_sge: send_data.min(MAX_SGES) as u32,
         max_recv_sge: each(receive).min(MAX_SGES) as u32,
-        max_inline_data: inline.min(context.protocol.max_inline()) as u32,
+        max_inline_data: inline.min(context.protocol.max_inline().into()) as u32,
     }
 }

@@ -8,6 +8,7 @@ use crate::io::doorbell::Doorbell;
 use crate::io::ledger::{self, Cursor, Poster, Record, Retirer};
 use crate::io::memory::{Purpose, Source};
 use crate::io::work_ring::WorkRing;
+use crate::way::Way;
 
 /// What the ledger keeps of a request beside its `wr_id`. A receive's control has only a size.
 #[derive(Debug, Clone, Copy, Default)]
@@ -31,14 +32,6 @@ impl Details {
     }
 }
 
-/// The end of a queue. Requests are added to a copy, which is then committed or dropped.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Tail {
-    pub cursor: Cursor,
-    /// The element at which the next descriptor starts.
-    pub at: u32,
-}
-
 /// A queue's memory, before the kernel has given it a doorbell.
 pub struct Storage {
     pub ring: WorkRing,
@@ -55,13 +48,15 @@ impl Storage {
     }
 }
 
+/// How many requests are outstanding with the one that has just been added.
+pub type Occupancy = u16;
+
 #[repr(C)]
 pub struct WorkQueue<'a> {
-    /// Whether the QP's state lets the queue take requests.
-    pub open: bool,
+    /// The end of the requests, some of which may not be committed yet.
+    tail: Cursor,
     pub icid: u16,
-    pub tail: Tail,
-    pub ledger: Poster,
+    ledger: Poster,
     pub doorbell: Doorbell<'a, u32>,
     pub ring: WorkRing,
 }
@@ -69,37 +64,50 @@ pub struct WorkQueue<'a> {
 impl<'a> WorkQueue<'a> {
     pub fn new(storage: Storage, doorbell: Doorbell<'a, u32>, icid: u16) -> Self {
         let Storage { ring, ledger, .. } = storage;
-        Self { open: false, icid, tail: Tail::default(), ledger, doorbell, ring }
+        Self { tail: Cursor::default(), icid, ledger, doorbell, ring }
     }
 
-    /// Adds a request of `size` elements after `tail`, where the adapter does not look yet.
+    /// Adds a request of `size` elements, where the adapter does not look yet.
     #[inline(always)]
     pub fn append(
         &mut self,
-        tail: &mut Tail,
-        record: Record,
+        way: Way,
         size: usize,
+        record: impl FnOnce() -> Record,
         encode: impl FnOnce(&mut [Element]),
-    ) -> Result<()> {
-        let cursor = tail.cursor.after(size);
-        Errno::INVALID.unless(self.open)?;
-        Errno::NO_MEMORY.unless(self.ledger.has_room(cursor))?;
-        self.ledger.record(tail.cursor, record);
-        *tail = Tail { cursor, at: self.ring.write(tail.at, size, encode) };
-        Ok(())
+    ) -> Result<Occupancy> {
+        let place = self.ring.place(way, size)?;
+        let (start, end) = (self.tail, self.tail.after(size));
+        let occupancy = self.ledger.occupancy(end).ok_or(Errno::NO_MEMORY)?;
+        self.tail = end;
+        self.ledger.record(start, record());
+        place.write(encode);
+        Ok(occupancy)
     }
 
-    /// Makes the requests before `tail` outstanding, and returns the doorbell that announces them.
+    /// Makes the added requests outstanding, and returns the doorbell that announces them.
     #[inline(always)]
-    pub fn commit(&mut self, tail: Tail) -> u32 {
-        self.tail = tail;
-        self.ledger.publish(tail.cursor);
-        doorbell::producer(self.icid, tail.cursor.requests())
+    pub fn commit(&self) -> u32 {
+        self.ledger.publish(self.tail);
+        self.announcement()
+    }
+
+    #[inline(always)]
+    pub fn announcement(&self) -> u32 {
+        doorbell::producer(self.icid, self.tail.requests())
+    }
+
+    /// Takes back the requests that are not committed, and returns the first one's first element.
+    pub fn retract(&mut self) -> Option<Element> {
+        let committed = self.ledger.published();
+        let elements = std::mem::replace(&mut self.tail, committed).since(committed).elements();
+        (elements != 0).then(|| self.ring.retract(elements))
     }
 
     /// Starts over, as the adapter does on a reset. A replay must not announce the old requests.
     pub fn rewind(&mut self) {
-        self.tail = Tail::default();
+        self.tail = Cursor::default();
+        self.ring.rewind();
         self.doorbell.record(0);
     }
 }

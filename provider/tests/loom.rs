@@ -1,7 +1,7 @@
 //! Has loom try every interleaving of the provider's own lock and ledger source.
 
 #[path = "../io/ledger.rs"]
-#[expect(dead_code, reason = "a reset is made while the queue is closed")]
+#[expect(dead_code, reason = "some calls concern only one thread")]
 mod ledger;
 #[path = "../io/spin.rs"]
 mod spin;
@@ -95,7 +95,7 @@ fn a_window_is_taken_by_one_thread_or_refused() {
 /// Posts request `wr_id`, of two elements, if there is room.
 fn post(poster: &Poster, tail: &mut Cursor, wr_id: u64) -> bool {
     let end = tail.after(2);
-    let has_room = poster.has_room(end);
+    let has_room = poster.occupancy(end).is_some();
     if has_room {
         poster.record(*tail, Record { wr_id, details: !wr_id });
         poster.publish(end);
@@ -105,11 +105,11 @@ fn post(poster: &Poster, tail: &mut Cursor, wr_id: u64) -> bool {
 }
 
 fn retire(retirer: &Retirer) -> Option<u64> {
-    let (oldest, outstanding) = retirer.outstanding();
-    let record = (outstanding > 0).then(|| retirer.record(oldest))?;
-    assert_eq!(record.details, !record.wr_id, "a record was read while it was being written");
+    let (oldest, end) = retirer.outstanding();
+    let wr_id = (oldest != end).then(|| retirer.wr_id(oldest))?;
+    assert_eq!(retirer.details(oldest), !wr_id, "a record was read while it was being written");
     retirer.retire_to(oldest.after(2));
-    Some(record.wr_id)
+    Some(wr_id)
 }
 
 #[test]

@@ -2,9 +2,12 @@
 
 mod apt;
 mod archive;
+mod demo;
 mod generations;
 mod kernel;
+mod lint;
 mod package;
+mod test;
 mod workspace;
 
 use anyhow::Result;
@@ -13,12 +16,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Test the one built provider under every rdma-core of Debian and conda-forge
-    Generations,
+    /// Run ib_write_bw on the simulator
+    Demo,
+    /// Run lint and all tests
+    Test(test::Options),
+    /// Time our provider beside stock libqedr
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Write debs, rpms and a source tarball to target/packages
     Package(package::Options),
-    /// Test the packages, the CMake build, the oldest Rust and aarch64
-    PackageTest,
     /// Apply the patch series to a kernel source, and build qed.ko and qedr.ko
     Kernel(kernel::Options),
     /// Test the real kernel driver, unpatched and patched, in a QEMU guest
@@ -29,9 +38,12 @@ fn main() -> Result<()> {
     let task = Task::parse();
     let sh = workspace::shell()?;
     match task {
-        Task::Generations => generations::run(&sh),
+        Task::Demo => demo::run(&sh),
+        Task::Test(options) => test::run(&sh, &options),
+        Task::Bench { arguments } => {
+            Ok(sh.cmd(workspace::build(&sh)?.join("qedr-bench")).args(arguments).quiet().run()?)
+        }
         Task::Package(options) => package::run(&sh, &options),
-        Task::PackageTest => package::test(&sh),
         Task::Kernel(options) => kernel::run(&sh, &options),
         Task::VmTest(options) => kernel::vm_test(&sh, &options),
     }

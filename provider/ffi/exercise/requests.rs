@@ -206,7 +206,7 @@ pub fn requests(bytes: &[u8]) {
         let (was_idle, mut accepted, mut errno) = (outstanding.is_empty(), 0, 0);
         for request in &list {
             let used: usize = outstanding.iter().map(|(_, wqe)| wqe.len()).sum();
-            match request.wqe(xrc, protocol.max_inline() as u64, previous) {
+            match request.wqe(xrc, protocol.max_inline().into(), previous) {
                 None => errno = libc::EINVAL,
                 Some(wqe) if outstanding.len() == depth || used + wqe.len() > ring_len => {
                     errno = libc::ENOMEM

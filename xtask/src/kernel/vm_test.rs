@@ -25,7 +25,7 @@ pub fn has_suite(name: &str) -> bool {
     SUITES.iter().any(|(suite, _)| name.starts_with(suite))
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Options {
     /// Run only the tests whose names begin with one of these, such as iwarp/ or qedr/
     tests: Vec<String>,
