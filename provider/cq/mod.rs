@@ -18,7 +18,7 @@ pub use table::{Handle, Queue};
 use crate::context::Context;
 use crate::domain::{Domain, Use, Users};
 use crate::error::Result;
-use crate::hw::cqe::Cqe;
+use crate::hw::cqe::{Cqe, Kind};
 use crate::hw::doorbell::{self, Arm};
 use crate::io::cq_ring::{CqRing, ENTRY_BYTES};
 use crate::io::doorbell::Doorbell;
@@ -118,8 +118,19 @@ impl<'a> Cq<'a> {
         let room = out.len();
         let mut poll = Poll { way, head: self.ring.head(), out, context: self.context };
         let mut is_done = true;
-        while let Some(cqe) = poll.next() {
-            match (decode::run(&reader.table, cqe, &mut poll), way) {
+        while !poll.out.is_empty() {
+            // The usual two come first, each in one test, and then need no other.
+            let table = &reader.table;
+            let (cqe, run) = if let Some(cqe) = poll.plain(Kind::Send) {
+                (cqe, decode::run(table, cqe, &mut poll))
+            } else if let Some(cqe) = poll.plain(Kind::Receive) {
+                (cqe, decode::run(table, cqe, &mut poll))
+            } else if let Some(cqe) = poll.head.read() {
+                (cqe, decode::run(table, cqe, &mut poll))
+            } else {
+                break;
+            };
+            match (run, way) {
                 (Some(()), _) => {}
                 (None, Way::Full) if self.is_new(reader, cqe) => {}
                 (None, Way::Full) => poll.head.advance(),

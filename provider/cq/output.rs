@@ -26,10 +26,13 @@ pub struct Poll<'a> {
 }
 
 impl Poll<'_> {
-    /// The CQE at the head, if there is room for its completion.
+    /// The quick way, the CQE at the head if it is a success of this kind with nothing attached.
     #[inline(always)]
-    pub fn next(&self) -> Option<Cqe> {
-        if self.out.is_empty() { None } else { self.head.read() }
+    pub fn plain(&self, kind: Kind) -> Option<Cqe> {
+        let (mask, trailer) = Cqe::plain(kind);
+        (self.way == Way::Quick)
+            .then(|| self.head.read_if(mask, trailer))?
+            .map(|cqe| cqe.with_trailer(trailer))
     }
 }
 
@@ -52,11 +55,10 @@ impl Output for Poll<'_> {
     #[inline(always)]
     fn next_like(&mut self, kind: Kind, first: &Cqe) -> Option<Cqe> {
         self.head.advance();
-        if self.out.is_empty() || self.way == Way::Full {
+        if self.out.is_empty() {
             return None;
         }
-        let (mask, trailer) = Cqe::plain(kind);
-        let next = self.head.read_if(mask, trailer)?.with_trailer(trailer);
+        let next = self.plain(kind)?;
         let is_same_srq = kind != Kind::XrcReceive || next.xrc_srq() == first.xrc_srq();
         (next.handle() == first.handle() && is_same_srq).then_some(next)
     }

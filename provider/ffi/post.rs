@@ -37,10 +37,12 @@ impl Piece for InlineSge {
 struct Form {
     count: c_int,
     inline: bool,
+    /// Whether it is a constant, and so worth a copy of the encoder for each opcode.
+    is_fixed: bool,
 }
 
-const ONE_SGE: Form = Form { count: 1, inline: false };
-const ONE_PIECE: Form = Form { count: 1, inline: true };
+const ONE_SGE: Form = Form { count: 1, inline: false, is_fixed: true };
+const ONE_PIECE: Form = Form { inline: true, ..ONE_SGE };
 
 impl Form {
     /// # Safety
@@ -116,7 +118,14 @@ impl Queue for Builder<'static> {
 
     #[inline(always)]
     fn inspect(wr: &ibv_send_wr) -> (Form, *mut ibv_send_wr) {
-        (Form { count: wr.num_sge, inline: wr.send_flags & IBV_SEND_INLINE != 0 }, wr.next)
+        (
+            Form {
+                count: wr.num_sge,
+                inline: wr.send_flags & IBV_SEND_INLINE != 0,
+                is_fixed: false,
+            },
+            wr.next,
+        )
     }
 
     #[inline(always)]
@@ -124,8 +133,20 @@ impl Queue for Builder<'static> {
         let queue = &mut self.queue;
         // SAFETY: the caller's promise. The SRQ's number is there on XRC.
         unsafe {
-            // The full way is rare, and is not worth a copy for each opcode.
-            let known = if way == Way::Full { Some(by_opcode(wr, Ok)?) } else { None };
+            // An atomic has one SGE, so the quick way meets it only in a fixed form.
+            let usual = |operation: Operation| {
+                let is_usual = way == Way::Full || !operation.opcode().is_atomic();
+                Errno::INVALID.unless(is_usual).map(|()| operation)
+            };
+            let known = if form.is_fixed {
+                None
+            } else {
+                Some(by_opcode(
+                    wr,
+                    #[inline(always)]
+                    |operation| usual(operation),
+                )?)
+            };
             with_operation(
                 wr,
                 known,
@@ -204,7 +225,7 @@ macro_rules! receive_queue {
 
             #[inline(always)]
             fn inspect(wr: &ibv_recv_wr) -> (Form, *mut ibv_recv_wr) {
-                (Form { count: wr.num_sge, inline: false }, wr.next)
+                (Form { count: wr.num_sge, inline: false, is_fixed: false }, wr.next)
             }
 
             #[inline(always)]
@@ -249,10 +270,11 @@ unsafe extern "C" fn post<Q: Queue>(
     unsafe {
         match wr.as_ref().map(Q::inspect) {
             Some((_, next)) if !next.is_null() => list::<Q>(owner, wr, bad),
-            Some((ONE_SGE, _)) => one_sge::<Q>(owner, wr, bad),
-            Some((ONE_PIECE, _)) => one_piece::<Q>(owner, wr, bad),
+            Some((Form { count: 1, inline: false, .. }, _)) => one_sge::<Q>(owner, wr, bad),
+            Some((Form { count: 1, inline: true, .. }, _)) => one_piece::<Q>(owner, wr, bad),
             Some((Form { inline: false, .. }, _)) => sges::<Q>(owner, wr, bad),
-            _ => list::<Q>(owner, wr, bad),
+            Some((Form { inline: true, .. }, _)) => pieces::<Q>(owner, wr, bad),
+            None => 0,
         }
     }
 }
@@ -281,6 +303,7 @@ single! {
     one_sge: |_| ONE_SGE;
     one_piece: |_| ONE_PIECE;
     sges: |wr| Form { inline: false, ..Q::inspect(wr).0 };
+    pieces: |wr| Form { inline: true, ..Q::inspect(wr).0 };
 }
 
 /// Adds each request until one is refused, and submits those before it.
@@ -290,11 +313,6 @@ unsafe extern "C" fn list<Q: Queue>(
     mut wr: *mut Q::Wr,
     bad: *mut *mut Q::Wr,
 ) -> c_int {
-    #[inline(never)]
-    unsafe fn add_any<Q: Queue>(queue: &mut Q, wr: &Q::Wr) -> Result<Q::Added> {
-        // SAFETY: the verbs contract.
-        unsafe { queue.add(Way::Quick, wr, Q::inspect(wr).0) }
-    }
     #[cold]
     #[inline(never)]
     unsafe fn add_in_full<Q: Queue>(queue: &mut Q, wr: &Q::Wr) -> Result<Q::Added> {
@@ -310,8 +328,8 @@ unsafe extern "C" fn list<Q: Queue>(
         let (mut last, mut code) = (None, 0);
         while let Some(request) = wr.as_ref() {
             let added = match Q::inspect(request).0 {
-                ONE_SGE => queue.add(Way::Quick, request, ONE_SGE),
-                _ => add_any(&mut *queue, request),
+                Form { count: 1, inline: false, .. } => queue.add(Way::Quick, request, ONE_SGE),
+                form => queue.add(Way::Quick, request, form),
             };
             match added.or_else(|_| add_in_full(&mut *queue, request)) {
                 Ok(added) => (last, wr) = (Some(added), Q::inspect(request).1),

@@ -9,6 +9,8 @@ pub mod inline;
 pub mod recv;
 pub mod send;
 
+use rdma_core_sys::ibv_sge;
+
 /// The 16-byte unit of every work ring.
 pub type Element = [u64; 2];
 
@@ -21,4 +23,14 @@ pub const MAX_LENGTH: u64 = 1 << 31;
 #[inline(always)]
 const fn pair(low: u32, high: u32) -> u64 {
     low as u64 | (high as u64) << 32
+}
+
+/// Encodes each SGE into its element. The count is a constant by now, and a plain loop unrolls
+/// where the compiler would leave `zip` as a call.
+#[inline(always)]
+#[expect(clippy::needless_range_loop)]
+pub fn fill(out: &mut [Element], sges: &[ibv_sge], encode: fn(&ibv_sge) -> Element) {
+    for index in 0..sges.len() {
+        out[index] = encode(&sges[index]);
+    }
 }

@@ -1,6 +1,6 @@
 //! Receive descriptors, for a QP's own queue and for shared ones.
 
-use super::{Element, MAX_SGES, pair};
+use super::{Element, MAX_SGES, fill, pair};
 use rdma_core_sys::ibv_sge;
 
 /// A receive queue's SGE holds this many bits of key, and the SGE count above them.
@@ -17,12 +17,8 @@ fn sge(sge: &ibv_sge) -> Element {
 /// Fills `out` with a receive of as many SGEs, one to four, whose keys fit in [`KEY_BITS`].
 #[inline(always)]
 pub fn own(sges: &[ibv_sge], out: &mut [Element]) {
-    let mut count = pair(0, (sges.len() as u32) << KEY_BITS);
-    for (element, from) in out.iter_mut().zip(sges) {
-        let [addr, rest] = sge(from);
-        *element = [addr, rest | count];
-        count = 0;
-    }
+    fill(out, sges, sge);
+    out[0][1] |= pair(0, (sges.len() as u32) << KEY_BITS);
 }
 
 /// Fills `out` with an SRQ's receive. The adapter hands `wr_id` back in the CQE.
@@ -30,9 +26,7 @@ pub fn own(sges: &[ibv_sge], out: &mut [Element]) {
 pub fn shared(wr_id: u64, sges: &[ibv_sge], out: &mut [Element]) {
     let [header, rest @ ..] = out else { return };
     *header = [wr_id, sges.len() as u64];
-    for (element, from) in rest.iter_mut().zip(sges) {
-        *element = sge(from);
-    }
+    fill(rest, sges, sge);
 }
 
 /// An SRQ's producer pair: how many elements and how many requests it has ever been given.

@@ -95,9 +95,9 @@ pub fn new(depth: usize, elements: usize) -> Option<(Poster, Retirer)> {
 impl Poster {
     /// How many requests before `end` are outstanding, if there are slots and elements for them.
     #[inline(always)]
-    pub fn occupancy(&self, end: Cursor) -> Option<u16> {
+    pub fn occupancy(&self, end: Cursor) -> Option<usize> {
         let used = end.since(Cursor(self.view.shared.retired.load(Acquire)));
-        (used.requests() <= self.depth && used.0 <= self.room).then_some(used.requests())
+        (used.requests() <= self.depth && used.0 <= self.room).then_some(used.requests().into())
     }
 
     /// The end of what has been published.

@@ -33,7 +33,15 @@ impl ReceiveQueue<'_> {
                 let room = u32::try_from(total_length(sges)).unwrap_or(u32::MAX);
                 let details = Details::new(room, Control::new(Opcode::Send, 0, sges.len()));
                 let record = || Record { wr_id, details: details.0 };
-                self.work.append(way, sges.len(), record, |out| recv::own(sges, out)).map(drop)
+                self.work
+                    .append(
+                        way,
+                        sges.len(),
+                        record,
+                        #[inline(always)]
+                        |out| recv::own(sges, out),
+                    )
+                    .map(drop)
             },
         )
     }

@@ -7,7 +7,7 @@ use crate::error::{Errno, Result};
 use crate::hw::send::{
     self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Operation, flag,
 };
-use crate::hw::{Element, MAX_LENGTH, burst, inline};
+use crate::hw::{Element, MAX_LENGTH, burst, fill, inline};
 use crate::io::doorbell::Window;
 use crate::io::ledger::Record;
 use crate::way::Way;
@@ -83,9 +83,15 @@ impl<'a> SendQueue<'a> {
             let ([sge], true) = (sges, self.options.atomics) else { return Err(Errno::INVALID) };
             let elements = ATOMIC_ELEMENTS - HEADER_ELEMENTS;
             let shape = Shape { length: 8, wqe_length: 0, inline: false, elements };
-            return self.append(way, request, shape, |out| {
-                out.copy_from_slice(&[request.operation.operands(), send::sge(sge)]);
-            });
+            return self.append(
+                way,
+                request,
+                shape,
+                #[inline(always)]
+                |out| {
+                    out.copy_from_slice(&[request.operation.operands(), send::sge(sge)]);
+                },
+            );
         }
         by_count(
             sges,
@@ -96,9 +102,15 @@ impl<'a> SendQueue<'a> {
                 let length = length.ok_or(Errno::INVALID)?;
                 let shape =
                     Shape { length, wqe_length: length, inline: false, elements: sges.len() };
-                self.append(way, request, shape, |out| {
-                    out.iter_mut().zip(sges).for_each(|(element, sge)| *element = send::sge(sge));
-                })
+                self.append(
+                    way,
+                    request,
+                    shape,
+                    #[inline(always)]
+                    |out| {
+                        fill(out, sges, send::sge);
+                    },
+                )
             },
         )
     }
@@ -135,7 +147,13 @@ impl<'a> SendQueue<'a> {
             );
         }
         let shape = shape(pieces.iter().fold(0, |sum, piece| piece.length().saturating_add(sum)))?;
-        self.append(way, request, shape, |out| inline::gather(pieces.iter().map(Piece::bytes), out))
+        self.append(
+            way,
+            request,
+            shape,
+            #[inline(always)]
+            |out| inline::gather(pieces.iter().map(Piece::bytes), out),
+        )
     }
 
     #[inline(always)]

@@ -98,7 +98,10 @@ impl SharedQueue {
                     .unless(self.requests.wrapping_sub(self.credits.completed()) < self.depth)?;
                 self.requests = self.requests.wrapping_add(1);
                 self.elements = self.elements.wrapping_add(size as u32);
-                place.write(|out| recv::shared(wr_id, sges, out));
+                place.write(
+                    #[inline(always)]
+                    |out| recv::shared(wr_id, sges, out),
+                );
                 Ok(())
             },
         )

@@ -49,7 +49,7 @@ impl Storage {
 }
 
 /// How many requests are outstanding with the one that has just been added.
-pub type Occupancy = u16;
+pub type Occupancy = usize;
 
 #[repr(C)]
 pub struct WorkQueue<'a> {

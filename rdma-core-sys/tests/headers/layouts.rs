@@ -128,7 +128,7 @@ fn refuted(release: &Release, claims: &[String]) -> String {
 }
 
 #[test]
-#[ignore = "needs the headers that cargo xtask generations fetches"]
+#[ignore = "needs the headers that cargo xtask test generations fetches"]
 fn every_size_offset_and_slot_matches() {
     for release in releases() {
         let claims = [constant_claims(), row_claims(release.generation)].concat();
@@ -138,7 +138,7 @@ fn every_size_offset_and_slot_matches() {
 }
 
 #[test]
-#[ignore = "needs the headers that cargo xtask generations fetches"]
+#[ignore = "needs the headers that cargo xtask test generations fetches"]
 fn every_other_row_is_refuted() {
     for release in releases() {
         for row in GENERATIONS.iter().filter(|&row| row != release.generation) {

@@ -1,6 +1,6 @@
 //! Compares our description of the private ABI with the real headers of several releases.
 //!
-//! `cargo xtask generations` fetches the headers and runs these tests.
+//! `cargo xtask test generations` fetches the headers and runs these tests.
 
 mod layouts;
 mod signatures;
@@ -19,7 +19,7 @@ struct Release {
 }
 
 fn releases() -> Vec<Release> {
-    let fetched = env::var_os("QEDR_GENERATIONS").expect("run by cargo xtask generations");
+    let fetched = env::var_os("QEDR_GENERATIONS").expect("run by cargo xtask test generations");
     let release = |entry: fs::DirEntry| {
         let number = entry.file_name().to_str().unwrap().parse().unwrap();
         let generation = GENERATIONS.iter().find(|row| row.releases.contains(&number));

@@ -196,7 +196,7 @@ fn c_functions(path: &Path) -> Vec<(String, Signature)> {
 }
 
 #[test]
-#[ignore = "needs the headers that cargo xtask generations fetches"]
+#[ignore = "needs the headers that cargo xtask test generations fetches"]
 fn every_function_and_callback_matches() {
     let provider_functions =
         c_functions(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../provider/ffi"));

@@ -1,4 +1,4 @@
-//! The one built provider under each rdma-core that `cargo xtask generations` has fetched.
+//! The one built provider under each rdma-core that `cargo xtask test generations` has fetched.
 
 use crate::{Run, all_groups, groups_passed};
 use qedr_tests::{Provider, Sim, built};
@@ -17,7 +17,7 @@ struct Bench {
 }
 
 fn benches() -> Vec<Bench> {
-    let fetched = env::var_os("QEDR_GENERATIONS").expect("run by cargo xtask generations");
+    let fetched = env::var_os("QEDR_GENERATIONS").expect("run by cargo xtask test generations");
     let bench = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().unwrap();
         let (release, origin) = name.split_once('-').unwrap();
@@ -87,19 +87,19 @@ fn moves_data(sim: &Sim) {
 }
 
 #[test]
-#[ignore = "needs the libraries that cargo xtask generations fetches"]
+#[ignore = "needs the libraries that cargo xtask test generations fetches"]
 fn one_file_moves_data_under_each_on_roce() {
     moves_data(&Sim::new());
 }
 
 #[test]
-#[ignore = "needs the libraries that cargo xtask generations fetches"]
+#[ignore = "needs the libraries that cargo xtask test generations fetches"]
 fn one_file_moves_data_under_each_on_iwarp() {
     moves_data(&Sim::new().iwarp());
 }
 
 #[test]
-#[ignore = "needs the libraries that cargo xtask generations fetches"]
+#[ignore = "needs the libraries that cargo xtask test generations fetches"]
 fn it_works_under_the_name_of_the_stock_file() {
     for bench in known() {
         let directory = tempfile::tempdir().unwrap();
@@ -111,7 +111,7 @@ fn it_works_under_the_name_of_the_stock_file() {
 }
 
 #[test]
-#[ignore = "needs the libraries that cargo xtask generations fetches"]
+#[ignore = "needs the libraries that cargo xtask test generations fetches"]
 fn it_serves_first_where_it_knows_the_layout_and_declines_elsewhere() {
     let mut declined = Vec::new();
     for bench in benches() {

@@ -1,4 +1,4 @@
-//! `cargo xtask generations`: the one built provider under every rdma-core that can be had.
+//! `cargo xtask test generations`: the one built provider under every rdma-core that can be had.
 //!
 //! This fetches them into `target/generations/`, and then runs the tests that need them:
 //!
