@@ -171,11 +171,12 @@ fn called(release: &Release) -> Vec<(String, Signature)> {
     called.extend([
         (register, signature_of::<RegisterDriver>()),
         ("ibv_cmd_get_context".to_owned(), get_context),
-        ("ibv_cmd_reg_dmabuf_mr".to_owned(), reg_dmabuf_mr),
         ("ibv_dontfork_range".to_owned(), signature_of::<ForkRange>()),
         ("ibv_dofork_range".to_owned(), signature_of::<ForkRange>()),
         ("ibv_query_gid".to_owned(), signature_of::<QueryGid>()),
     ]);
+    let has_dmabuf = release.generation.slot("reg_dmabuf_mr").is_some();
+    called.extend(has_dmabuf.then(|| ("ibv_cmd_reg_dmabuf_mr".to_owned(), reg_dmabuf_mr)));
     called
 }
 
@@ -212,7 +213,7 @@ fn every_function_and_callback_matches() {
         let callbacks = provider_functions.iter().filter_map(|(name, ours)| {
             declared.callbacks.get(name).map(|theirs| compare(name, ours, theirs))
         });
-        assert!(callbacks.count() >= 38);
+        assert!(callbacks.count() >= 37);
 
         let forms = [of_variant(GetContext::Plain), of_variant(GetContext::WithFds)];
         let fitting =
