@@ -15,7 +15,7 @@ struct Options {
     /// Time 40 random shapes from this seed, in place of the usual cases
     #[arg(long, value_name = "SEED")]
     random: Option<u64>,
-    /// Fewer runs
+    /// Fewer runs, and no counting of instructions
     #[arg(long)]
     quick: bool,
     /// Rewrite the tables in DIR/performance.md, and the chart beside it
@@ -37,8 +37,8 @@ fn main() -> Result<()> {
     });
     ensure!(!cases.is_empty(), "no case matches {:?}", options.filters);
     let effort = match options.quick {
-        true => Effort { processes: 1, runs: 21 },
-        false => Effort { processes: 3, runs: 41 },
+        true => Effort { processes: 1, runs: 21, count: false },
+        false => Effort { processes: 3, runs: 41, count: true },
     };
     let results = race::run(&std::env::current_exe()?, &cases, effort)?;
     print!("{}", report::markdown(&results));

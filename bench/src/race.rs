@@ -25,6 +25,8 @@ pub struct Effort {
     pub processes: usize,
     /// Runs of each case in each process.
     pub runs: usize,
+    /// Whether to count instructions as well, which takes longer than the timing.
+    pub count: bool,
 }
 
 /// One case's results. Times are medians, in nanoseconds per request.
@@ -69,9 +71,8 @@ pub fn run(bench: &Path, cases: &[Case], effort: Effort) -> Result<Results> {
             }
             for (index, case) in cases.iter().enumerate().filter(|(_, case)| case.iwarp == iwarp) {
                 time(&mut workers, &case.work, effort.runs, &mut times[index])?;
-                if process == 0 && matches!(case.work, Work::Data(_)) {
-                    counts[index] =
-                        Some([workers[0].ask(&COUNT)?, workers[2].ask(&COUNT)?]);
+                if effort.count && process == 0 && matches!(case.work, Work::Data(_)) {
+                    counts[index] = Some([workers[0].ask(&COUNT)?, workers[2].ask(&COUNT)?]);
                 }
             }
         }

@@ -43,12 +43,20 @@ extern "C" fn on_trap(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
         REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9,
         REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP,
     ];
-    // SAFETY: the kernel passes a context, and only the traced thread touches the log.
-    let (saved, log) =
-        unsafe { (&(*context.cast::<ucontext_t>()).uc_mcontext, &mut *LOG.load(Relaxed)) };
-    if log.len() < log.capacity() {
-        #[expect(clippy::cast_sign_loss, reason = "indices and register contents")]
-        log.push(ORDER.map(|register| saved.gregs[register as usize] as u64));
+    const SYSCALL: [u8; 2] = [0x0f, 0x05];
+    // SAFETY: the kernel passes a context, whose RIP is at code. Only this thread touches the log.
+    #[expect(clippy::cast_sign_loss, reason = "indices and register contents")]
+    unsafe {
+        let (saved, log) =
+            (&mut (*context.cast::<ucontext_t>()).uc_mcontext.gregs, &mut *LOG.load(Relaxed));
+        // The simulator blocks signals around each kernel command, and a blocked trap is fatal.
+        let (rax, rip) = (REG_RAX as usize, REG_RIP as usize);
+        if saved[rax] == SYS_rt_sigprocmask && *(saved[rip] as *const [u8; 2]) == SYSCALL {
+            (saved[rax], saved[rip]) = (0, saved[rip] + 2);
+        }
+        if log.len() < log.capacity() {
+            log.push(ORDER.map(|register| saved[register as usize] as u64));
+        }
     }
 }
 

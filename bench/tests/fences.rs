@@ -38,7 +38,8 @@ fn paths() -> Vec<Route> {
     paths.extend(
         [WRITES, IDLE].map(|shape| Some((Traffic { modern: true, ..sends(shape) }, false))),
     );
-    for shape in [RECEIVES, Receives { list: 4, ..RECEIVES }] {
+    paths.push(Some((sends(inline(IDLE, 8, 1)), true)));
+    for shape in [RECEIVES, Receives { list: 4, ..RECEIVES }, Receives { sges: 2, ..RECEIVES }] {
         paths.extend([false, true].map(|iwarp| Some((receives(shape), iwarp))));
     }
     paths

@@ -91,23 +91,24 @@ unsafe extern "C" fn wr_start(qp: *mut ibv_qp_ex) {
     lock.try_lock().map_or_else(|| wait_and_start(lock), start);
 }
 
+#[inline(never)]
 unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
     #[cold]
     #[inline(never)]
-    fn in_full(mut guard: Guard<Builder<'static>>) -> c_int {
-        match guard.complete(Way::Full) {
-            Ok(occupancy) => post::submit(guard, occupancy),
-            Err(error) => {
-                guard.queue.retract();
-                error.code()
-            }
+    unsafe extern "C" fn in_full(qp: *mut ibv_qp_ex) -> c_int {
+        // SAFETY: as below. A batch that is complete stays so, and then goes the quick way.
+        unsafe {
+            let Err(error) = builder(qp).complete(Way::Full) else { return wr_complete(qp) };
+            wr_abort(qp);
+            error.code()
         }
     }
     // SAFETY: by the verbs contract, `wr_start` left this thread with the lock.
-    let mut guard = unsafe { lock(qp).make_guard_unchecked() };
-    match guard.complete(Way::Quick) {
-        Ok(occupancy) => post::submit(guard, occupancy),
-        Err(_) => in_full(guard),
+    unsafe {
+        match builder(qp).complete(Way::Quick) {
+            Ok(occupancy) => post::submit(lock(qp).make_guard_unchecked(), occupancy),
+            Err(_) => in_full(qp),
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! Both forms are derived from the finished WQE, word by word, with no staging buffer.
 
-use super::send::{self, Opcode, flag};
-use super::{Element, pair};
+use super::send::{self, HEADER_ELEMENTS, Opcode, flag};
+use super::{Element, MAX_SGES, pair};
 
 /// Words that a window takes in one burst.
 pub const MAX_WORDS: usize = 40;
@@ -24,6 +24,8 @@ pub trait Sink {
 /// The legacy form: the WQE itself, each word's bytes reversed.
 #[inline(always)]
 pub fn legacy(doorbell: u32, wqe: &[Element], out: impl Sink) {
+    // Only SGEs go this way. Saying so leaves no code for longer bursts.
+    assert!(wqe.len() <= HEADER_ELEMENTS + MAX_SGES);
     let words = wqe.as_flattened();
     out.send([pair(doorbell, 1 + words.len() as u32)], words.iter().map(|word| word.swap_bytes()));
 }

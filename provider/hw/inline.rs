@@ -1,6 +1,7 @@
 //! Inline data in a WQE: each eight bytes as one big-endian word, padded with zeros.
 
 use super::Element;
+use zerocopy::IntoBytes;
 
 /// Elements that `length` bytes take.
 #[inline(always)]
@@ -28,38 +29,35 @@ pub fn copy(bytes: &[u8], out: &mut [Element]) {
 }
 
 /// Fills `out`, which has room for just these pieces joined together.
-///
-/// The pieces are joined in a register. Joining them in memory would stall each load on the
-/// narrower stores before it.
 #[inline(always)]
 pub fn gather<'a>(pieces: impl Iterator<Item = &'a [u8]>, out: &mut [Element]) {
     if let Some(element) = out.last_mut() {
-        element[1] = 0;
+        *element = [0; 2];
     }
-    let mut words = out.as_flattened_mut().iter_mut();
-    let mut put = |word| words.next().map(|place| *place = word);
-    // The top `held` bits of `partial` are waiting for the rest of their word.
-    let (mut partial, mut held) = (0u64, 0u32);
+    let mut rest = out.as_mut_bytes();
     for piece in pieces {
-        // Turned by `held`, a word has what completes `partial` below, and what is left over on top.
-        let below = u64::MAX >> held;
-        let mut rest = piece;
-        while let Some((word, after)) = rest.split_first_chunk() {
-            let turned = u64::from_be_bytes(*word).rotate_right(held);
-            put(partial | turned & below);
-            (partial, rest) = (turned & !below, after);
-        }
-        if !rest.is_empty() {
-            let turned = last(piece, rest.len()).rotate_right(held);
-            partial |= turned & below;
-            held += 8 * rest.len() as u32;
-            if held >= 64 {
-                put(partial);
-                (partial, held) = (turned & !below, held - 64);
-            }
-        }
+        let (place, after) = rest.split_at_mut(piece.len());
+        copy_short(piece, place);
+        rest = after;
     }
-    put(partial);
+    out.iter_mut().for_each(|element| *element = element.map(u64::swap_bytes));
+}
+
+/// Up to 32 bytes go as two moves that may overlap, for less than a call to `memcpy` costs.
+#[inline(always)]
+fn copy_short(from: &[u8], to: &mut [u8]) {
+    #[inline(always)]
+    fn ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..].copy_from_slice(&from[last..]);
+    }
+    match from.len() {
+        4..8 => ends::<4>(from, to),
+        8..16 => ends::<8>(from, to),
+        16..=32 => ends::<16>(from, to),
+        _ => to.copy_from_slice(from),
+    }
 }
 
 /// The last `count` bytes, fewer than eight, at the top of a word. It reads only within `bytes`.

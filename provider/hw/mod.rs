@@ -28,7 +28,6 @@ const fn pair(low: u32, high: u32) -> u64 {
 /// Encodes each SGE into its element. The count is a constant by now, and a plain loop unrolls
 /// where the compiler would leave `zip` as a call.
 #[inline(always)]
-#[expect(clippy::needless_range_loop)]
 pub fn fill(out: &mut [Element], sges: &[ibv_sge], encode: fn(&ibv_sge) -> Element) {
     for index in 0..sges.len() {
         out[index] = encode(&sges[index]);

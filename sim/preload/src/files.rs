@@ -126,7 +126,9 @@ pub unsafe extern "C" fn statx(
 ) -> c_int {
     // SAFETY: the arguments are the caller's.
     let result = unsafe {
-        redirected(path, |path| libc::syscall(libc::SYS_statx, directory, path, flags, mask, status))
+        redirected(path, |path| {
+            libc::syscall(libc::SYS_statx, directory, path, flags, mask, status)
+        })
     };
     if result == 0 { 0 } else { -1 }
 }
