@@ -5,10 +5,12 @@ use libc::{c_char, c_int, c_uint};
 use qedr_sim_link::{NODES, Request, call};
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// For each descriptor that was opened as a device, its pipe's inode times 4 plus its node.
 static DEVICES: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
+/// Where the used part of [`DEVICES`] ends.
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 /// An open device.
 #[derive(Clone, Copy)]
@@ -19,11 +21,25 @@ pub struct Device {
     pub node: usize,
 }
 
+impl Device {
+    fn load(entry: &AtomicU64) -> Option<Self> {
+        let entry = entry.load(Relaxed);
+        (entry != 0).then_some(Self { file: entry >> 2, node: (entry & 3) as usize })
+    }
+
+    /// Fails if the descriptor's number is too high.
+    fn remember(self, fd: c_int) -> Option<()> {
+        let index = usize::try_from(fd).ok()?;
+        DEVICES.get(index)?.store(self.file << 2 | self.node as u64, Relaxed);
+        IN_USE.fetch_max(index + 1, Relaxed);
+        Some(())
+    }
+}
+
 /// The device that `fd` stands for. Comparing inodes spares us a hook on each way to close one.
 pub fn device(fd: c_int) -> Option<Device> {
-    let entry = DEVICES.get(usize::try_from(fd).ok()?)?.load(Relaxed);
-    let (file, node) = (entry >> 2, (entry & 3) as usize);
-    (entry != 0 && inode(fd) == Some(file)).then_some(Device { file, node })
+    let device = Device::load(DEVICES.get(usize::try_from(fd).ok()?)?)?;
+    (inode(fd) == Some(device.file)).then_some(device)
 }
 
 /// The inode of a pipe or a socket.
@@ -49,12 +65,11 @@ fn open_node(node: usize) -> c_int {
         Ok((_, Some(pipe))) => pipe,
         failure => return fail(failure.err().unwrap_or(libc::EIO)),
     };
-    let entry = usize::try_from(pipe.as_raw_fd()).ok().and_then(|fd| DEVICES.get(fd));
-    let (Some(entry), Some(inode)) = (entry, inode(pipe.as_raw_fd())) else {
-        return fail(libc::EMFILE);
-    };
-    entry.store(inode << 2 | node as u64, Relaxed);
-    pipe.into_raw_fd()
+    match inode(pipe.as_raw_fd()).and_then(|file| Device { file, node }.remember(pipe.as_raw_fd()))
+    {
+        Some(()) => pipe.into_raw_fd(),
+        None => fail(libc::EMFILE),
+    }
 }
 
 /// Calls `action` with `path`, or with its place in the simulated sysfs. libibverbs goes there by
@@ -144,6 +159,25 @@ unsafe fn describe(node: usize, status: *mut libc::stat) -> c_int {
     0
 }
 
+/// Also learns of copies made by `dup`, as libibverbs looks at one before it imports it.
+unsafe fn describe_descriptor(fd: c_int, status: *mut libc::stat) -> c_int {
+    // SAFETY: the caller's `stat` is writable, and the kernel has filled it before it is read.
+    unsafe {
+        if libc::syscall(libc::SYS_fstat, fd, status) != 0 {
+            return -1;
+        }
+        let (file, is_pipe) = ((*status).st_ino, (*status).st_mode & libc::S_IFMT == libc::S_IFIFO);
+        let known = DEVICES[..IN_USE.load(Relaxed)].iter().take_while(|_| is_pipe);
+        match known.filter_map(Device::load).find(|device| device.file == file) {
+            Some(device) => {
+                device.remember(fd);
+                describe(device.node, status)
+            }
+            None => 0,
+        }
+    }
+}
+
 // Which of these forms the C library defines depends on its age, so they go straight to the
 // kernel. The `__x` forms, which older binaries call, take a version first.
 macro_rules! stat_hooks {
@@ -171,13 +205,7 @@ macro_rules! stat_hooks {
             status: *mut libc::stat,
         ) -> c_int {
             // SAFETY: the arguments are the caller's.
-            unsafe {
-                match device(fd) {
-                    Some(device) => describe(device.node, status),
-                    None if libc::syscall(libc::SYS_fstat, fd, status) == 0 => 0,
-                    None => -1,
-                }
-            }
+            unsafe { describe_descriptor(fd, status) }
         }
     )*};
 }

@@ -8,10 +8,10 @@ use nix::unistd::Pid;
 use qedr_model::{Event, Host, Space, Unreachable};
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::rc::Rc;
 
 /// A running program.
@@ -58,10 +58,21 @@ impl Process {
     }
 }
 
-/// The device and the inode of what a process has open as `fd`.
-pub fn open_file(pid: Pid, fd: i32) -> nix::Result<(u64, u64)> {
-    let file = fs::metadata(format!("/proc/{pid}/fd/{fd}")).map_err(|_| Errno::EBADF)?;
-    Ok((file.dev(), file.ino()))
+/// A file that a process has open.
+pub struct OpenFile {
+    pub device: u64,
+    pub inode: u64,
+    /// Keeps the inode's number from being reused.
+    _path: File,
+}
+
+/// What process `pid` has open as `fd`.
+pub fn open_file(pid: Pid, fd: i32) -> nix::Result<OpenFile> {
+    let path =
+        File::options().read(true).custom_flags(libc::O_PATH).open(format!("/proc/{pid}/fd/{fd}"));
+    let path = path.map_err(|_| Errno::EBADF)?;
+    let status = nix::sys::stat::fstat(&path)?;
+    Ok(OpenFile { device: status.st_dev, inode: status.st_ino, _path: path })
 }
 
 /// What lies behind a [`Space`].

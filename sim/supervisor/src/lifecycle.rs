@@ -7,7 +7,7 @@
 
 use anyhow::{Context, Result};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid};
@@ -20,10 +20,23 @@ use std::{fs, io};
 /// How long the command has to end after it is told to, before it is killed.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// As `nohup` leaves SIGHUP, and a shell leaves SIGINT for a job in the background.
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: zeros are a valid action, and with no new one the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as i32, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// Makes this process the reader of the signals that end a run, and the parent of orphans.
 fn take_charge(flags: SfdFlags) -> Result<SignalFd> {
     use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-    let signals = SigSet::from_iter([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM]);
+    // SAFETY: this installs no handler. An ignored SIGCHLD would leave no status to wait for.
+    unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
+    let heeded = [SIGHUP, SIGINT, SIGQUIT].into_iter().filter(|&signal| !is_ignored(signal));
+    let signals = SigSet::from_iter(heeded.chain([SIGCHLD, SIGTERM]));
     signals.thread_block()?;
     prctl::set_child_subreaper(true)?;
     Ok(SignalFd::with_flags(&signals, flags | SfdFlags::SFD_CLOEXEC)?)

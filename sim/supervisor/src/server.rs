@@ -80,17 +80,20 @@ impl Server {
                 Err(Errno::EINTR) => 0,
                 count => count?,
             };
-            // Whatever a process did before it asked comes first: its stores, then what it closed.
+            // Whatever happened before a request was sent comes before it: closes, then stores.
+            let ready = &ready[..count];
+            if ready.iter().any(|event| event.data() == FILES) {
+                self.kernel.tend_files()?;
+            }
             self.kernel.run_adapters();
-            let ready = &mut ready[..count];
-            ready.sort_by_key(|event| event.data());
             for event in ready {
                 match event.data() {
-                    SIGNALS => match child.take_signal()? {
-                        Some(status) => return Ok(status),
-                        None => continue,
-                    },
-                    FILES => self.kernel.tend_files()?,
+                    SIGNALS => {
+                        if let Some(status) = child.take_signal()? {
+                            return Ok(status);
+                        }
+                    }
+                    FILES => {}
                     token @ (LINES | CONTROLS) => self.accept(token)?,
                     token => self.answer(token),
                 }

@@ -25,7 +25,7 @@ impl Kernel {
             }
             Question::Find { fd, handle } => {
                 let file = bus::open_file(pid, fd).ok();
-                Answer::Found(file.and_then(|(_, file)| self.uverbs.find(file, handle)))
+                Answer::Found(file.and_then(|file| self.uverbs.find(file.inode, handle)))
             }
             Question::Live => Answer::Live(self.uverbs.live(pid)),
             Question::FailNth { call, nth, errno } => {

@@ -121,13 +121,15 @@ impl Kernel {
 
     /// Releases the files that have been closed.
     pub fn tend_files(&mut self) -> nix::Result<()> {
-        for file in self.platform.pipes.tend()? {
+        let closed = self.platform.pipes.tend()?;
+        // Stores come first, but none may start work on a peer that is gone already.
+        self.uverbs.deliver_stores(&mut self.platform, self.boot.elapsed());
+        for file in closed {
             match self.devices.remove(&file) {
                 Some(Device::ConnectionManager) => self.cm.release(&mut self.platform, file),
                 _ => self.uverbs.release(&mut self.platform, file),
             }
         }
-        self.run_adapters();
         Ok(())
     }
 
@@ -152,6 +154,7 @@ impl Kernel {
     /// Delivers the queued doorbell stores, lets the adapters work, and acts on their interrupts.
     pub fn run_adapters(&mut self) {
         let now = self.boot.elapsed();
+        self.cm.deliver_requests(&mut self.platform);
         self.uverbs.deliver_stores(&mut self.platform, now);
         self.deadline = self.platform.fabric.run(&mut self.platform.bus, now);
         for event in std::mem::take(&mut self.platform.bus.events) {
@@ -185,7 +188,8 @@ impl Kernel {
     /// Serves a request from the preloaded library.
     pub fn system_call(&mut self, process: Process, request: &Request) -> nix::Result<Returned> {
         let result = match request.call {
-            call::SYNC => Ok(Returned::default()),
+            // The server has run the adapters since the request came.
+            call::SYNC => return Ok(Returned::default()),
             call::OPEN => self.open(request.file),
             call::WRITE => self.write(process, request),
             call::MAP => self.strike(process.pid, Call::Mmap).and_then(|()| {

@@ -8,8 +8,13 @@ use super::{Caller, ConnectionManager, Id, State};
 use crate::kernel::uverbs::abi::qp_type;
 use crate::kernel::{Platform, require};
 use crate::machine::{self, Machine};
-use nix::errno::Errno::{ECONNREFUSED, ECONNRESET, EINVAL, EISCONN, EOPNOTSUPP};
+use nix::errno::Errno::{ECONNREFUSED, ECONNRESET, EINVAL, EISCONN, ENOENT, EOPNOTSUPP};
 use qedr_model::{QpId, QpState};
+use std::time::{Duration, Instant};
+
+/// How long a request waits for a listener before it is refused. qperf and perftest call their
+/// client before they listen, and count on the time that a real request takes to come.
+const LISTEN_GRACE: Duration = Duration::from_secs(2);
 
 /// The private data in RoCE's messages, which always arrives padded to this size.
 const REQUEST_DATA: u8 = 56;
@@ -94,29 +99,46 @@ impl ConnectionManager {
         let id = self.id(caller, number)?;
         require(id.state == State::RouteResolved && sent.valid != 0, EINVAL)?;
         require(id.qp_type != qp_type::UD, EOPNOTSUPP)?;
-        let (Some(adapter), Some(wanted)) = (id.adapter, id.destination) else {
-            return Err(EINVAL);
-        };
-        let terms = received(&platform.machine, &sent, REQUEST_DATA)?;
+        received(&platform.machine, &sent, REQUEST_DATA)?;
         if platform.machine.iwarp {
-            let state = platform.fabric.qp_state(QpId { adapter, number: sent.qp_num });
+            let qp = QpId { adapter: id.adapter.ok_or(EINVAL)?, number: sent.qp_num };
+            let state = platform.fabric.qp_state(qp);
             require(matches!(state, Ok(QpState::Reset | QpState::Init | QpState::Rtr)), EINVAL)?;
         }
-        let connection = Connection {
+        id.state = State::Connecting;
+        id.connection = Some(Connection {
             passive: false,
             stage: Stage::Requested,
             peer: number,
             own_qp: sent.qp_num,
             terms: sent,
-        };
-        (id.state, id.connection) = (State::Connecting, Some(connection.clone()));
-        let active = id.clone();
+        });
+        self.under_way.push((number, Instant::now()));
+        Ok(())
+    }
 
+    /// Hands each request that is under way to its listener, or refuses it if its time is up.
+    pub(in crate::kernel) fn deliver_requests(&mut self, platform: &mut Platform) {
+        for (number, sent) in std::mem::take(&mut self.under_way) {
+            match self.deliver(platform, number) {
+                Err(ENOENT) if sent.elapsed() < LISTEN_GRACE => self.under_way.push((number, sent)),
+                Err(_) => drop(self.refuse(platform, number, NO_LISTENER, &Parameters::default())),
+                Ok(()) => {}
+            }
+        }
+    }
+
+    /// Fails with ENOENT if nobody listens.
+    fn deliver(&mut self, platform: &mut Platform, number: u32) -> nix::Result<()> {
+        let Some(active) = self.ids.get(&number).cloned() else { return Ok(()) };
+        let connection = active.connection.clone().filter(|it| it.stage == Stage::Requested);
+        let (Some(connection), Some(wanted)) = (connection, active.destination) else {
+            return Ok(());
+        };
+        let terms = received(&platform.machine, &connection.terms, REQUEST_DATA)?;
         let mut listeners = self.ids.iter_mut();
         let listener = listeners.find(|(_, id)| id.listens_on(active.port_space, wanted));
-        let Some((&listener_number, listener)) = listener else {
-            return self.refuse(platform, number, NO_LISTENER, &Parameters::default());
-        };
+        let (&listener_number, listener) = listener.ok_or(ENOENT)?;
         let State::Listening(room @ 1..) = &mut listener.state else {
             return self.refuse(platform, number, CONSUMER, &Parameters::default());
         };
@@ -279,6 +301,7 @@ impl ConnectionManager {
 
     /// Tells the peer of an identifier that is being destroyed.
     pub(super) fn abandon(&mut self, platform: &mut Platform, number: u32) {
+        self.under_way.retain(|&(requester, _)| requester != number);
         let Some(&mut Connection { stage, peer, passive, .. }) = self.connection(number) else {
             return;
         };

@@ -1,6 +1,6 @@
 //! rdma_ucm, and the RoCE and iWARP connection managers behind it.
 //!
-//! Messages between the two ends take no time and are never lost. Ports belong to the fabric, and
+//! Messages between the two ends are never lost. Ports belong to the fabric, and
 //! have nothing to do with the host's.
 //!
 //! `AF_IB` is refused, which makes librdmacm keep to its commands for IP addresses.
@@ -20,6 +20,7 @@ use nix::errno::Errno::{EAFNOSUPPORT, EAGAIN, EINVAL, ENOENT, ENOSYS, EOPNOTSUPP
 use qedr_model::{AdapterId, QpId};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::SocketAddr;
+use std::time::Instant;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -64,6 +65,8 @@ pub struct ConnectionManager {
     events: HashMap<FileId, VecDeque<(u32, Event)>>,
     /// The identifier of each connected iWARP QP.
     by_qp: HashMap<QpId, u32>,
+    /// The identifiers whose request has found no listener yet, and when they sent it.
+    under_way: Vec<(u32, Instant)>,
     last_port: u16,
 }
 
@@ -216,7 +219,7 @@ impl ConnectionManager {
         Question { response, id: number, argument: old_fd }: Question,
     ) -> nix::Result<()> {
         let old_fd = old_fd.try_into().map_err(|_| ENOENT)?;
-        let (_, old_file) = bus::open_file(caller.process.pid, old_fd).map_err(|_| ENOENT)?;
+        let old_file = bus::open_file(caller.process.pid, old_fd).map_err(|_| ENOENT)?.inode;
         let id = self.id(&Caller { file: old_file, ..*caller }, number)?;
         id.file = caller.file;
         let reported = id.events_reported;

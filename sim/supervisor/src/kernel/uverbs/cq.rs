@@ -16,12 +16,13 @@ use zerocopy::IntoBytes;
 const CQE_SIZE: u64 = 32;
 
 impl Call<'_> {
-    pub(super) fn create_channel(&mut self, command: &Command) -> nix::Result<Returned> {
+    pub(super) fn create_channel(&mut self, command: &Command) -> nix::Result<()> {
         let (Nothing {}, parts) = command.split()?;
         parts.respond(&Handle::default())?;
         let (file, reader) = self.platform.pipes.open()?;
         self.shared.channels.insert(file, self.caller.process.pid);
-        Ok(Returned { value: parts.response, file: Some(reader) })
+        self.returned = Returned { value: parts.response, file: Some(reader) };
+        Ok(())
     }
 
     pub(super) fn create_cq(&mut self, command: &Command) -> nix::Result<()> {
@@ -46,7 +47,7 @@ impl Call<'_> {
     ) -> nix::Result<(CreateCqResponse, DriverResponse)> {
         require(request.comp_vector < COMPLETION_VECTORS, EINVAL)?;
         let find_channel = || {
-            let (_, file) = bus::open_file(self.caller.process.pid, request.comp_channel)?;
+            let file = bus::open_file(self.caller.process.pid, request.comp_channel)?.inode;
             require(self.shared.channels.contains_key(&file), EBADF).map(|()| file)
         };
         let channel = (request.comp_channel >= 0).then(find_channel).transpose()?;

@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 /// An XRC domain, which contexts share by naming the same file.
 pub struct Xrcd {
-    file: Option<(u64, u64)>,
+    file: Option<bus::OpenFile>,
     handles: u32,
 }
 
@@ -30,7 +30,9 @@ impl Call<'_> {
         let Call { caller, shared, .. } = self;
         let file = (fd != -1).then(|| bus::open_file(caller.process.pid, fd)).transpose()?;
         let existing = shared.xrcds.iter().find_map(|(&(adapter, id), xrcd)| {
-            (adapter == caller.adapter && file.is_some() && xrcd.file == file).then_some(id)
+            let (own, named) = xrcd.file.as_ref().zip(file.as_ref())?;
+            let same_file = (own.device, own.inode) == (named.device, named.inode);
+            (adapter == caller.adapter && same_file).then_some(id)
         });
         let id = match existing {
             Some(id) => require(oflags & libc::O_EXCL == 0, EINVAL).map(|()| id)?,

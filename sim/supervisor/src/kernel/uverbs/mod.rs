@@ -61,6 +61,8 @@ struct Call<'a> {
     shared: &'a mut Shared,
     context: &'a mut Context,
     caller: Caller,
+    /// A descriptor for the caller, if the command makes one.
+    returned: Returned,
 }
 
 impl Uverbs {
@@ -73,14 +75,17 @@ impl Uverbs {
     ) -> nix::Result<Returned> {
         const GET_CONTEXT: u32 = 0;
         let command = Command::new(caller.process, bytes)?;
-        let context = self.contexts.get_mut(&caller.file);
-        if command.code() == GET_CONTEXT && context.is_none() {
+        if command.code() == GET_CONTEXT {
+            require(!self.contexts.contains_key(&caller.file), EINVAL)?;
             let (context, returned) = Context::open(platform, caller, &command)?;
             self.contexts.insert(caller.file, context);
             return Ok(returned);
         }
-        let context = context.filter(|_| command.code() != GET_CONTEXT).ok_or(EINVAL)?;
-        Call { platform, shared: &mut self.shared, context, caller }.dispatch(&command)
+        let handler = Call::handler(command.code(), !platform.machine.iwarp).ok_or(EOPNOTSUPP)?;
+        let context = self.contexts.get_mut(&caller.file).ok_or(EINVAL)?;
+        let (shared, returned) = (&mut self.shared, Returned::default());
+        let mut call = Call { platform, shared, context, caller, returned };
+        handler(&mut call, &command).map(|()| call.returned)
     }
 
     /// Serves `mmap`.
@@ -120,7 +125,8 @@ impl Uverbs {
         self.shared.channels.remove(&file);
         let Some(mut context) = self.contexts.remove(&file) else { return };
         let caller = context.opener;
-        let mut call = Call { platform, shared: &mut self.shared, context: &mut context, caller };
+        let (shared, returned) = (&mut self.shared, Returned::default());
+        let mut call = Call { platform, shared, context: &mut context, caller, returned };
         loop {
             let objects = call.context.objects.iter().filter(|(_, object)| !object.is_busy());
             let free: Vec<_> = objects.map(|(handle, _)| handle).collect();
@@ -163,42 +169,43 @@ impl Uverbs {
 }
 
 impl Call<'_> {
-    /// The numbers are those of `enum ib_uverbs_write_cmds`.
-    fn dispatch(&mut self, command: &Command) -> nix::Result<Returned> {
-        let roce = !self.platform.machine.iwarp;
-        match (command.code() & !EXTENDED, command.code() & EXTENDED != 0) {
-            (1, false) => self.query_device(command),
-            (1, true) => self.query_device_extended(command),
-            (2, false) => self.query_port(command),
-            (3, false) => self.alloc_pd(command),
-            (4, false) => self.destroy_silently(command, |kind| matches!(kind, Kind::Pd(_))),
-            (5, false) => self.create_ah(command),
-            (8, false) => self.destroy_silently(command, |kind| matches!(kind, Kind::Ah)),
-            (9, false) => self.register_mr(command),
-            (13, false) => self.destroy_silently(command, |kind| matches!(kind, Kind::Mr { .. })),
-            (17, false) => return self.create_channel(command),
-            (18, false) => self.create_cq(command),
-            (18, true) => self.create_cq_extended(command),
-            (20, false) => self.destroy_cq(command),
-            (24, false) => self.create_qp(command),
-            (24, true) => self.create_qp_extended(command),
-            (25, false) => self.query_qp(command),
-            (26, false) => self.modify_qp(command),
-            (26, true) => self.modify_qp_extended(command),
-            (27, false) => self.destroy_queue(command, |kind| matches!(kind, Kind::Qp { .. })),
-            (32, false) => self.create_srq(command),
-            (33, false) => self.modify_srq(command),
-            (34, false) => self.query_srq(command),
-            (35, false) => self.destroy_queue(command, |kind| matches!(kind, Kind::Srq { .. })),
-            (37, false) if roce => self.open_xrcd(command),
-            (38, false) if roce => {
-                self.destroy_silently(command, |kind| matches!(kind, Kind::Xrcd(_)))
-            }
-            (39, false) => self.create_xsrq(command),
-            (40, false) if roce => self.open_qp(command),
-            _ => Err(EOPNOTSUPP),
-        }?;
-        Ok(Returned::default())
+    /// What serves a command. The numbers are those of `enum ib_uverbs_write_cmds`.
+    fn handler(code: u32, roce: bool) -> Option<fn(&mut Self, &Command) -> nix::Result<()>> {
+        macro_rules! destroying {
+            ($kind:ident, $how:ident) => {
+                |call, command| call.$how(command, |kind| matches!(kind, Kind::$kind { .. }))
+            };
+        }
+        Some(match (code & !EXTENDED, code & EXTENDED != 0) {
+            (1, false) => Self::query_device,
+            (1, true) => Self::query_device_extended,
+            (2, false) => Self::query_port,
+            (3, false) => Self::alloc_pd,
+            (4, false) => destroying!(Pd, destroy_silently),
+            (5, false) => Self::create_ah,
+            (8, false) => destroying!(Ah, destroy_silently),
+            (9, false) => Self::register_mr,
+            (13, false) => destroying!(Mr, destroy_silently),
+            (17, false) => Self::create_channel,
+            (18, false) => Self::create_cq,
+            (18, true) => Self::create_cq_extended,
+            (20, false) => Self::destroy_cq,
+            (24, false) => Self::create_qp,
+            (24, true) => Self::create_qp_extended,
+            (25, false) => Self::query_qp,
+            (26, false) => Self::modify_qp,
+            (26, true) => Self::modify_qp_extended,
+            (27, false) => destroying!(Qp, destroy_queue),
+            (32, false) => Self::create_srq,
+            (33, false) => Self::modify_srq,
+            (34, false) => Self::query_srq,
+            (35, false) => destroying!(Srq, destroy_queue),
+            (37, false) if roce => Self::open_xrcd,
+            (38, false) if roce => destroying!(Xrcd, destroy_silently),
+            (39, false) => Self::create_xsrq,
+            (40, false) if roce => Self::open_qp,
+            _ => return None,
+        })
     }
 
     /// Stands for pinning a ring. Its pages stay where they are, so only their presence is checked.

@@ -58,7 +58,7 @@ fn remember(qp: &mut Qp, request: &ModifyQp, given: u32) {
         )*};
     }
     keep!(
-        ACCESS => qp_access_flags, PORT => port_num, MTU => path_mtu, TIMEOUT => timeout,
+        ACCESS => qp_access_flags, PORT => port_num, MTU => path_mtu,
         RETRY => retry_cnt, RNR_RETRY => rnr_retry, RQ_PSN => rq_psn, SQ_PSN => sq_psn,
         RD_ATOMIC => max_rd_atomic, DEST_RD_ATOMIC => max_dest_rd_atomic,
         RNR_TIMER => min_rnr_timer, DEST_QPN => dest_qp_num, STATE => qp_state
@@ -125,6 +125,10 @@ impl Call<'_> {
         require(!has(PKEY) || attr.pkey_index == 0, EINVAL)?;
         require(!has(MTU) || (1..=5).contains(&attr.path_mtu), EINVAL)?;
         require(path.is_none_or(|(_, dgid)| dgid != [0; 16]), EINVAL)?;
+        if has(TIMEOUT) {
+            // qedr keeps this before it has finished checking.
+            self.shared.qps.entry(id).and_modify(|qp| qp.attr.timeout = attr.timeout);
+        }
         require(!has(RD_ATOMIC) || attr.max_rd_atomic <= machine.by_protocol(51, 32), EINVAL)?;
         let responder_limit = machine.by_protocol(64, 32);
         require(!has(DEST_RD_ATOMIC) || attr.max_dest_rd_atomic <= responder_limit, EINVAL)?;

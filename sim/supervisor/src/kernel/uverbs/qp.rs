@@ -12,7 +12,7 @@ use crate::kernel::require;
 use crate::machine::{MAX_SGE, MAX_WR, PORT};
 use kernel_abi::{CreateQpRequest, CreateQpResponse as DriverResponse};
 use nix::errno::Errno::{EINVAL, ENOENT, ENOMEM, EOPNOTSUPP};
-use qedr_model::{QpChanges, QpId, QpKind, QpParams, QpState, Queue, register};
+use qedr_model::{QpChanges, QpId, QpKind, QpParams, QpState, Queue, Region, register};
 use zerocopy::IntoBytes;
 
 /// What the kernel remembers of a QP.
@@ -30,7 +30,7 @@ impl Call<'_> {
     pub(super) fn create_qp(&mut self, command: &Command) -> nix::Result<()> {
         let (request, parts) = command.split()?;
         let (core, driver) = self.make_qp(request, 0, parts.driver_request())?;
-        parts.respond_with(&core, driver.as_bytes())
+        parts.respond_with(&core, driver.as_slice().as_bytes())
     }
 
     pub(super) fn create_qp_extended(&mut self, command: &Command) -> nix::Result<()> {
@@ -41,7 +41,7 @@ impl Call<'_> {
         let (base, driver) =
             self.make_qp(request.base, request.create_flags, parts.driver_request())?;
         let tail = ExtendedTail { comp_mask: 0, response_length: parts.response_length() };
-        parts.respond_with(&ExtendedCreateQpResponse { base, tail }, driver.as_bytes())
+        parts.respond_with(&ExtendedCreateQpResponse { base, tail }, driver.as_slice().as_bytes())
     }
 
     /// Checks a request as ib_uverbs and then qedr do, and pins its rings. Returns what firmware
@@ -105,12 +105,18 @@ impl Call<'_> {
         mut request: CreateQp,
         flags: u32,
         rings: CreateQpRequest,
-    ) -> nix::Result<(CreateQpResponse, DriverResponse)> {
+    ) -> nix::Result<(CreateQpResponse, Option<DriverResponse>)> {
         if request.qp_type == XRC_SEND {
             (request.cap.max_recv_wr, request.cap.max_recv_sge) = (0, 0);
         }
         let (params, parents) = self.check_qp(&request, flags, rings)?;
         let machine = self.platform.machine;
+        if machine.iwarp {
+            // qed refuses rings whose page lists outgrow its shared queue page.
+            let fits = |ring: &Region, pages: u64| ring.len <= pages * 4096;
+            require(params.sq.as_ref().is_none_or(|(ring, _)| fits(ring, 1536)), ENOMEM)?;
+            require(params.rq.as_ref().is_none_or(|ring| fits(ring, 512)), ENOMEM)?;
+        }
         let id = self.platform.fabric.create_qp(params.clone()).map_err(|_| ENOMEM)?;
         if machine.iwarp {
             // rdma_cm grants the connecting side no rights, yet its peer can read and write.
@@ -146,6 +152,8 @@ impl Call<'_> {
         let qp = Qp { qp_type: request.qp_type, kind: params.kind, handles: 1, cap, attr, dest };
         self.shared.qps.insert(id, qp);
         let qp_handle = self.insert(object);
+        // ib_core creates an XRC receive QP as its own, so the driver has nobody to answer.
+        let driver = (request.qp_type != XRC_RECV).then_some(driver);
         Ok((CreateQpResponse { qp_handle, qpn: id.number, cap: request.cap, reserved: 0 }, driver))
     }
 
@@ -175,7 +183,7 @@ impl Call<'_> {
         Ok(())
     }
 
-    pub(super) fn query_qp(&self, command: &Command) -> nix::Result<()> {
+    pub(super) fn query_qp(&mut self, command: &Command) -> nix::Result<()> {
         let (PaddedHandle { handle, .. }, parts) = command.split()?;
         let id = self.context.objects.qp(handle)?;
         let qp = &self.shared.qps[&id];

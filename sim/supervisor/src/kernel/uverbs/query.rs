@@ -16,7 +16,9 @@ impl Call<'_> {
         const GLOBAL_ATOMICS: u32 = 2;
         let machine = &self.platform.machine;
         let guid = machine::guid(self.caller.adapter);
-        let max_qp = 1 << 15;
+        let connections = 1 << 15;
+        // On iWARP qed keeps some for connections that have yet to be accepted.
+        let max_qp = connections - machine.by_protocol(0, 256);
         DeviceAttributes {
             fw_ver: u32::from_be_bytes(FIRMWARE).into(),
             node_guid: guid,
@@ -38,7 +40,7 @@ impl Call<'_> {
             max_qp_rd_atom: 32,
             max_qp_init_rd_atom: 32,
             atomic_cap: if machine.atomics { GLOBAL_ATOMICS } else { 0 },
-            max_ah: max_qp,
+            max_ah: connections,
             max_srq: 1 << 15,
             max_srq_wr: MAX_WR,
             max_pkeys: machine.by_protocol(1, 0),
@@ -48,12 +50,12 @@ impl Call<'_> {
         }
     }
 
-    pub(super) fn query_device(&self, command: &Command) -> nix::Result<()> {
+    pub(super) fn query_device(&mut self, command: &Command) -> nix::Result<()> {
         let (Nothing {}, parts) = command.split()?;
         parts.respond(&self.device_attributes())
     }
 
-    pub(super) fn query_device_extended(&self, command: &Command) -> nix::Result<()> {
+    pub(super) fn query_device_extended(&mut self, command: &Command) -> nix::Result<()> {
         let (comp_mask_and_reserved, parts) = command.split::<u64, _>()?;
         require(comp_mask_and_reserved == 0, EINVAL)?;
         let base = self.device_attributes();
@@ -65,7 +67,7 @@ impl Call<'_> {
         })
     }
 
-    pub(super) fn query_port(&self, command: &Command) -> nix::Result<()> {
+    pub(super) fn query_port(&mut self, command: &Command) -> nix::Result<()> {
         let (QueryPort { port_num, .. }, parts) = command.split()?;
         require(port_num == PORT, EINVAL)?;
         let machine = &self.platform.machine;

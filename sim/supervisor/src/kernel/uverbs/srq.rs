@@ -78,7 +78,7 @@ impl Call<'_> {
     }
 
     /// qedr answers with the device's limits, not the queue's.
-    pub(super) fn query_srq(&self, command: &Command) -> nix::Result<()> {
+    pub(super) fn query_srq(&mut self, command: &Command) -> nix::Result<()> {
         let (PaddedHandle { handle, .. }, parts) = command.split()?;
         let srq_limit = lookup!(self.context.objects, handle, Kind::Srq { limit, .. } => limit)?;
         parts.respond(&QuerySrqResponse {
