@@ -6,6 +6,8 @@ use crate::context::Protocol;
 use crate::ffi::object::{self, body};
 use crate::ffi::{cq::poll_cq, post::post_send};
 use crate::hw::cqe::Cqe;
+use crate::qp::Qp;
+use crate::way::Way;
 use rdma_core_sys::*;
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -186,6 +188,21 @@ fn reversed_words(bytes: &[u8]) -> Vec<u8> {
     bytes.chunks(8).flat_map(|word| word.iter().rev()).copied().collect()
 }
 
+/// Builds requests until they may fill the ring, and takes them back, which must leave no trace.
+fn abort_a_batch(qp: &Qp, input: &mut Input) {
+    let mut builder = qp.send.0.as_ref().unwrap().lock();
+    builder.start();
+    let sges = &[ibv_sge::default(); 4][..input.below(5)];
+    for _ in 0..input.below(256) {
+        let begun = builder.begin(Way::Full, Default::default());
+        let built = begun.and_then(|()| builder.set_sges(Way::Full, sges));
+        if built.is_err() || builder.queue.options.xrc && builder.set_srq(1).is_err() {
+            break;
+        }
+    }
+    builder.queue.retract();
+}
+
 pub fn requests(bytes: &[u8]) {
     let mut input = Input(bytes);
     let (iwarp, xrc, depth) = (input.one_in(4), input.one_in(4), 1 + input.below(200));
@@ -201,6 +218,10 @@ pub fn requests(bytes: &[u8]) {
     let mut outstanding = VecDeque::<(usize, Vec<u8>)>::new();
     let (mut at, mut posted, mut previous, mut cqes) = (0, 0u16, 0, 0);
     while !input.0.is_empty() {
+        if input.one_in(8) {
+            // SAFETY: the QP is alive.
+            abort_a_batch(unsafe { body(qp) }, &mut input);
+        }
         let count = if input.one_in(2) { 1 } else { 1 + input.below(6) };
         let mut list: Vec<_> = (0..count).map(|_| Request::new(&mut input)).collect();
         let (was_idle, mut accepted, mut errno) = (outstanding.is_empty(), 0, 0);
