@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The PCI driver, and qede's part: a netdev that goes nowhere, and qedr's registration. */
+
+#include <linux/dma-map-ops.h>
+#include <linux/etherdevice.h>
+#include <linux/module.h>
+#include <linux/rtnetlink.h>
+
+#include "standin.h"
+
+bool standin_iwarp;
+module_param_named(iwarp, standin_iwarp, bool, 0444);
+MODULE_PARM_DESC(iwarp, "Speak iWARP rather than RoCE");
+
+bool standin_dpm = true;
+module_param_named(dpm, standin_dpm, bool, 0444);
+MODULE_PARM_DESC(dpm, "Let userspace use DPM");
+
+/* Changes only while qedr is not loaded: it depends on this module. */
+static LIST_HEAD(adapters);
+
+int qede_rdma_register_driver(struct qedr_driver *driver)
+{
+	struct adapter *adapter;
+
+	list_for_each_entry(adapter, &adapters, link)
+		adapter->qedr = driver->add(&adapter->cdev, adapter->cdev.pdev,
+					    adapter->netdev);
+	return 0;
+}
+EXPORT_SYMBOL(qede_rdma_register_driver);
+
+void qede_rdma_unregister_driver(struct qedr_driver *driver)
+{
+	struct adapter *adapter;
+
+	list_for_each_entry(adapter, &adapters, link)
+		if (adapter->qedr)
+			driver->remove(adapter->qedr);
+}
+EXPORT_SYMBOL(qede_rdma_unregister_driver);
+
+static netdev_tx_t discard(struct sk_buff *skb, struct net_device *netdev)
+{
+	dev_kfree_skb(skb);
+	return NETDEV_TX_OK;
+}
+
+static const struct net_device_ops netdev_ops = {
+	.ndo_start_xmit = discard,
+};
+
+static int add_netdev(struct adapter *adapter, u8 index)
+{
+	const u8 mac[ETH_ALEN] = { 0x02, 0, 0, 0, 0, index + 1 };
+	struct device *device = &adapter->cdev.pdev->dev;
+	struct net_device *netdev = devm_alloc_etherdev(device, 0);
+	int rc;
+
+	if (!netdev)
+		return -ENOMEM;
+	adapter->netdev = netdev;
+	SET_NETDEV_DEV(netdev, device);
+	eth_hw_addr_set(netdev, mac);
+	netdev->netdev_ops = &netdev_ops;
+	netdev->flags |= IFF_NOARP;
+	rc = devm_register_netdev(device, netdev);
+	if (rc)
+		return rc;
+
+	rtnl_lock();
+	rc = dev_open(netdev, NULL);
+	rtnl_unlock();
+	return rc;
+}
+
+static int probe(struct pci_dev *pdev, const struct pci_device_id *id)
+{
+	struct device *device = &pdev->dev;
+	struct adapter *adapter;
+	int rc;
+
+	adapter = devm_kzalloc(device, sizeof(*adapter), GFP_KERNEL);
+	if (!adapter)
+		return -ENOMEM;
+	adapter->cdev.pdev = pdev;
+	spin_lock_init(&adapter->mailbox_lock);
+	pci_set_drvdata(pdev, adapter);
+
+	rc = pcim_enable_device(pdev);
+	if (rc)
+		return rc;
+	adapter->mailbox = devm_kzalloc(device, MESSAGE_SIZE, GFP_KERNEL);
+	adapter->mailbox_register = pcim_iomap(pdev, MAILBOX_BAR, 0);
+	adapter->doorbells =
+		devm_ioremap_wc(device, pci_resource_start(pdev, DOORBELL_BAR),
+				pci_resource_len(pdev, DOORBELL_BAR));
+	if (!adapter->mailbox || !adapter->mailbox_register || !adapter->doorbells)
+		return -ENOMEM;
+
+	rc = standin_call(adapter, NULL, "probe iwarp=%d dpm=%d",
+			  standin_iwarp, standin_dpm);
+	if (rc)
+		return rc;
+	rc = add_netdev(adapter, list_count_nodes(&adapters));
+	if (rc)
+		return rc;
+	rc = standin_events_start(adapter);
+	if (rc)
+		return rc;
+
+	set_dma_ops(device, &standin_dma_ops);
+	list_add_tail(&adapter->link, &adapters);
+	return 0;
+}
+
+static void remove(struct pci_dev *pdev)
+{
+	struct adapter *adapter = pci_get_drvdata(pdev);
+
+	list_del(&adapter->link);
+	set_dma_ops(&pdev->dev, NULL);
+	standin_events_stop(adapter);
+	if (list_empty(&adapters)) {
+		standin_dma_forget();
+		standin_remove_probe();
+	}
+}
+
+static const struct pci_device_id ids[] = {
+	{ PCI_VDEVICE(QLOGIC, 0x8070) },
+	{}
+};
+
+static struct pci_driver standin = {
+	.name = KBUILD_MODNAME,
+	.id_table = ids,
+	.probe = probe,
+	.remove = remove,
+	.dev_groups = standin_groups,
+	.driver.suppress_bind_attrs = true,
+};
+module_pci_driver(standin);
+
+MODULE_DESCRIPTION("Stand-in for qed and qede, for testing qedr in QEMU");
+MODULE_LICENSE("Dual BSD/GPL");
