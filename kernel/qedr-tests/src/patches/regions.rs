@@ -1,0 +1,122 @@
+//! Registering memory.
+
+use crate::memory::{self, PAGE, PERIOD, Pages};
+use crate::pair::{Pair, Side, pattern};
+use crate::rig::Rig;
+use anyhow::{Context, Result, bail, ensure};
+use qedr_verbs::{FULL_ACCESS, Op, Remote, SendWr};
+use rustix::fs::{SealFlags, fcntl_add_seals};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+
+/// Checks that registering 16 pages fails with `errno`.
+fn registration_fails(side: &Side, errno: i32) -> Result<()> {
+    match side.pd.buffer(16 * PAGE, FULL_ACCESS) {
+        Err(error) if error.errno == errno => Ok(()),
+        other => bail!("the registration gave {other:?}"),
+    }
+}
+
+/// Writes `len` patterned bytes from `pair.a` to `target`, and reads them back.
+fn write_and_read(Pair { a, a_qp, .. }: &Pair, target: Remote, len: usize) -> Result<Vec<u8>> {
+    let bytes = pattern(9, len);
+    a.buffer.write(0, &bytes);
+    a.perform(a_qp, SendWr::new(1, Op::Write(target), [a.buffer.sge(0..len)]))?;
+    a.perform(a_qp, SendWr::new(2, Op::Read(target), [a.buffer.sge(len..2 * len)]))?;
+    ensure!(a.buffer.read(len..2 * len) == bytes, "the wrong bytes came back");
+    Ok(bytes)
+}
+
+/// Memory runs out partway through the spare copy of a two-level list, which qedr can do without.
+pub fn partial_list(rig: &Rig) -> Result<()> {
+    // One table for the top level, and 17 of 512 entries below it.
+    let (count, tables) = (8200, 18);
+    let (pages, pair) = (Pages::repeating(count)?, Pair::new()?);
+    rig.fail_allocation(tables + 3)?;
+    // SAFETY: the pages outlive the region, and no reference to them exists.
+    let mr =
+        unsafe { pair.b.pd.reg_mr(pages.start(), count * PAGE, pages.address(), FULL_ACCESS) }?;
+
+    let offset = (count - 1) * PAGE;
+    let target = Remote { addr: pages.address() + offset as u64, rkey: mr.rkey() };
+    let bytes = write_and_read(&pair, target, 8)?;
+    // SAFETY: the offset is inside the mapping, and the adapter has finished.
+    let arrived = unsafe { pages.start().add(offset % PERIOD).cast::<[u8; 8]>().read_volatile() };
+    ensure!(arrived[..] == bytes, "the write missed the region's last page");
+    Ok(())
+}
+
+/// There is no memory for the page list.
+pub fn no_list(rig: &Rig) -> Result<()> {
+    let side = Side::new(0)?;
+    rig.fail_allocation(1)?;
+    registration_fails(&side, libc::ENOMEM)
+}
+
+/// Each of the firmware's two calls fails.
+fn firmware_refuses(rig: &Rig, side: &Side) -> Result<()> {
+    ["alloc_tid", "register_tid"].iter().try_for_each(|call| {
+        rig.fail(call, 0)?;
+        registration_fails(side, libc::EIO)
+    })
+}
+
+fn pinned_kib() -> Result<u64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let mut words = status.split_whitespace().skip_while(|&word| word != "VmPin:");
+    Ok(words.nth(1).context("the kernel doesn't report VmPin")?.parse()?)
+}
+
+/// No failure leaves a page pinned.
+pub fn unpinned(rig: &Rig) -> Result<()> {
+    let side = Side::new(0)?;
+    let before = pinned_kib()?;
+    firmware_refuses(rig, &side)?;
+    let left = pinned_kib()? - before;
+    ensure!(left == 0, "{left} KiB are still pinned");
+    rig.fail_allocation(1)?;
+    registration_fails(&side, libc::ENOMEM)
+}
+
+/// No failure leaks a page list, which the rig checks at the end.
+pub fn spare_list(rig: &Rig) -> Result<()> {
+    firmware_refuses(rig, &Side::new(0)?)
+}
+
+/// Makes all of `file` a dma-buf.
+fn udmabuf(file: &File) -> Result<OwnedFd> {
+    const CREATE: libc::c_ulong = 0x4018_7542;
+    fcntl_add_seals(file, SealFlags::SHRINK)?;
+    // `struct udmabuf_create`: the file and the flags in one word, the offset, and the size.
+    let request = [u64::try_from(file.as_raw_fd())?, 0, file.metadata()?.len()];
+    let device = File::open("/dev/udmabuf").context("/dev/udmabuf")?;
+    // SAFETY: the request has the size that the command declares.
+    let fd = unsafe { libc::ioctl(device.as_raw_fd(), CREATE, &raw const request) };
+    ensure!(fd >= 0, io::Error::last_os_error());
+    // SAFETY: the descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// A peer writes and reads part of a udmabuf, which starts and ends inside a page.
+pub fn dma_buf(rig: &Rig) -> Result<()> {
+    let (pair, file) = (Pair::new()?, memory::memory_file(8 * PAGE)?);
+    let buffer = udmabuf(&file)?;
+    let (offset, len, iova) = (2 * PAGE + 100, 2 * PAGE, 0x7000_0000 + 100);
+    let register =
+        |len| pair.b.pd.reg_dmabuf_mr(buffer.as_fd(), offset as u64, len, iova, FULL_ACCESS);
+
+    let mr = register(len)?;
+    let bytes = write_and_read(&pair, Remote { addr: iova, rkey: mr.rkey() }, len)?;
+    let (mut expected, mut found) = (vec![0; 8 * PAGE], vec![0; 8 * PAGE]);
+    expected[offset..offset + len].copy_from_slice(&bytes);
+    file.read_exact_at(&mut found, 0)?;
+    ensure!(found == expected, "the bytes are not where the region is");
+
+    let errno = |len| register(len).err().map(|error| error.errno);
+    ensure!(errno(8 * PAGE) == Some(libc::EINVAL), "a region may go past the buffer's end");
+    rig.fail("register_tid", 0)?;
+    ensure!(errno(len) == Some(libc::EIO), "the firmware's refusal was lost");
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! Commands written straight to the kernel, with whatever arguments a provider would never send.
+
+use crate::memory::Pages;
+use kernel_abi::*;
+use qedr_verbs::sys::*;
+use std::fs::File;
+use std::io::{self, Write};
+use std::{ptr, slice};
+use zerocopy::{Immutable, IntoBytes};
+
+/// Every flag of a context that the kernel knows.
+pub const ALL_CONTEXT_FLAGS: u32 =
+    context_flags::EDPM_MODE | context_flags::DB_REC | context_flags::DPM_SIZES;
+/// An address at which nothing is mapped.
+pub const UNMAPPED: u64 = 0x1000;
+
+/// The two parts of a response: the core's, and the driver's.
+pub type Response<Core, Driver = ()> = io::Result<(Core, Driver)>;
+
+/// The character device of `qedr0`.
+pub struct Device(pub File);
+
+impl Device {
+    /// Opens it, with no context yet.
+    pub fn open() -> io::Result<Self> {
+        File::options().read(true).write(true).open("/dev/infiniband/uverbs0").map(Self)
+    }
+
+    /// Opens it, with a context.
+    pub fn with_context() -> io::Result<(Self, AllocContextResponse)> {
+        let device = Self::open()?;
+        let (_, context) = device.get_context(ALL_CONTEXT_FLAGS)?;
+        Ok((device, context))
+    }
+
+    /// Sends one command. If it has a response, `core` must begin with that one's address, which
+    /// is filled in here. Every type must be one of the kernel's: integers, and no padding.
+    pub fn command<Request, Core: Default, Driver: Default>(
+        &self,
+        command: u32,
+        core: Request,
+        driver: impl IntoBytes + Immutable,
+    ) -> Response<Core, Driver> {
+        // SAFETY: the kernel's structs have no padding.
+        let core = unsafe { slice::from_raw_parts((&raw const core).cast(), size_of::<Request>()) };
+        let mut response = vec![0u8; size_of::<Core>() + size_of::<Driver>()];
+        let mut body = [core, driver.as_bytes()].concat();
+        if !response.is_empty() {
+            let address = response.as_mut_ptr().expose_provenance() as u64;
+            body[..8].copy_from_slice(address.as_bytes());
+        }
+        let words = [8 + body.len(), response.len()].map(|len| u16::try_from(len / 4).unwrap_or(0));
+        (&self.0).write_all(&[command.as_bytes(), words.as_bytes(), &body].concat())?;
+        let (core, driver) = response.split_at(size_of::<Core>());
+        // SAFETY: the parts have the types' sizes, and any bytes are valid for them.
+        Ok(unsafe {
+            (ptr::read_unaligned(core.as_ptr().cast()), ptr::read_unaligned(driver.as_ptr().cast()))
+        })
+    }
+
+    /// Sends a command that has no response and no part for the driver.
+    pub fn tell<Request>(&self, command: u32, core: Request) -> io::Result<()> {
+        self.command(command, core, ()).map(|((), ())| ())
+    }
+
+    /// Sends a command that has no part for the driver.
+    pub fn ask<Request, Core: Default>(&self, command: u32, core: Request) -> io::Result<Core> {
+        self.command(command, core, ()).map(|(core, ())| core)
+    }
+
+    /// Makes the context.
+    pub fn get_context(
+        &self,
+        context_flags: u32,
+    ) -> Response<ib_uverbs_get_context_resp, AllocContextResponse> {
+        let request = AllocContextRequest { context_flags, reserved: 0 };
+        self.command(IB_USER_VERBS_CMD_GET_CONTEXT, ib_uverbs_get_context::default(), request)
+    }
+
+    /// The device's limits.
+    pub fn query_device(&self) -> io::Result<ib_uverbs_query_device_resp> {
+        self.ask(IB_USER_VERBS_CMD_QUERY_DEVICE, ib_uverbs_query_device::default())
+    }
+
+    /// A protection domain's handle.
+    pub fn alloc_pd(&self) -> io::Result<u32> {
+        let response: Response<ib_uverbs_alloc_pd_resp, AllocPdResponse> =
+            self.command(IB_USER_VERBS_CMD_ALLOC_PD, ib_uverbs_alloc_pd::default(), ());
+        Ok(response?.0.pd_handle)
+    }
+
+    /// A CQ of `cqe` entries in `ring`, with whatever `change` does to the command.
+    pub fn create_cq(
+        &self,
+        cqe: u32,
+        ring: &Pages,
+        change: impl FnOnce(&mut ib_uverbs_create_cq, &mut CreateCqRequest),
+    ) -> Response<ib_uverbs_create_cq_resp, CreateCqResponse> {
+        let mut core = ib_uverbs_create_cq { cqe, comp_channel: -1, ..Default::default() };
+        let mut driver = CreateCqRequest { addr: ring.address(), len: ring.size() };
+        change(&mut core, &mut driver);
+        self.command(IB_USER_VERBS_CMD_CREATE_CQ, core, driver)
+    }
+}
+
+/// A context with a PD and a CQ, and one page that serves as every ring: nothing is ever posted.
+pub struct Basics {
+    pub device: Device,
+    pub pd: u32,
+    pub cq: u32,
+    pub page: Pages,
+}
+
+impl Basics {
+    /// Makes them.
+    pub fn new() -> anyhow::Result<Self> {
+        let ((device, _), page) = (Device::with_context()?, Pages::new(1)?);
+        let (pd, cq) = (device.alloc_pd()?, device.create_cq(16, &page, |_, _| ())?.0.cq_handle);
+        Ok(Self { device, pd, cq, page })
+    }
+
+    /// A small RC QP, with whatever `change` does to the command.
+    pub fn create_qp(
+        &self,
+        change: impl FnOnce(&mut ib_uverbs_create_qp, &mut CreateQpRequest),
+    ) -> Response<ib_uverbs_create_qp_resp, CreateQpResponse> {
+        let mut core = ib_uverbs_create_qp {
+            pd_handle: self.pd,
+            send_cq_handle: self.cq,
+            recv_cq_handle: self.cq,
+            max_send_wr: 8,
+            max_recv_wr: 6,
+            max_send_sge: 2,
+            max_recv_sge: 1,
+            qp_type: qp_type(IBV_QPT_RC),
+            ..Default::default()
+        };
+        let (sq_addr, sq_len) = (self.page.address(), self.page.size());
+        let (rq_addr, rq_len) = (sq_addr, sq_len);
+        let mut driver = CreateQpRequest { sq_addr, sq_len, rq_addr, rq_len, ..Default::default() };
+        change(&mut core, &mut driver);
+        self.device.command(IB_USER_VERBS_CMD_CREATE_QP, core, driver)
+    }
+
+    /// The driver's part of a command that creates an SRQ.
+    pub fn srq_memory(&self) -> CreateSrqRequest {
+        let address = self.page.address();
+        CreateSrqRequest { prod_pair_addr: address, srq_addr: address, srq_len: self.page.size() }
+    }
+
+    /// An SRQ of 16 requests with 2 SGEs, with whatever `change` does to the command.
+    pub fn create_srq(
+        &self,
+        change: impl FnOnce(&mut ib_uverbs_create_srq, &mut CreateSrqRequest),
+    ) -> Response<ib_uverbs_create_srq_resp, CreateSrqResponse> {
+        let pd_handle = self.pd;
+        let mut core =
+            ib_uverbs_create_srq { pd_handle, max_wr: 16, max_sge: 2, ..Default::default() };
+        let mut driver = self.srq_memory();
+        change(&mut core, &mut driver);
+        self.device.command(IB_USER_VERBS_CMD_CREATE_SRQ, core, driver)
+    }
+
+    /// An SRQ's size and limit.
+    pub fn query_srq(&self, srq_handle: u32) -> io::Result<ib_uverbs_query_srq_resp> {
+        let request = ib_uverbs_query_srq { srq_handle, ..Default::default() };
+        self.device.ask(IB_USER_VERBS_CMD_QUERY_SRQ, request)
+    }
+}
+
+/// One of `IBV_QPT_*`, as the commands carry it.
+pub fn qp_type(kind: ibv_qp_type) -> u8 {
+    kind.try_into().expect("QP types are small")
+}
