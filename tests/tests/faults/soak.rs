@@ -1,6 +1,7 @@
 //! Ten thousand QPs on shared CQs, all in use, and some replaced in every round.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 
 use qedr_sim_control::{Control, Live};
 use qedr_tests::{Pair, Setup, Side, Sim, cap, pattern, setting};
@@ -33,7 +34,8 @@ impl Usage {
             status.lines().find_map(|line| line.strip_prefix("Rss:")?.strip_suffix("kB"));
         Self {
             resident_kib: resident.unwrap().trim().parse().unwrap(),
-            mappings: fs::read_to_string("/proc/self/maps").unwrap().lines().count(),
+            // Line by line: the whole list is megabytes long, which would count as growth.
+            mappings: BufReader::new(File::open("/proc/self/maps").unwrap()).lines().count(),
             kernel: control.live().unwrap(),
         }
     }
