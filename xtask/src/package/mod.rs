@@ -24,9 +24,9 @@ const TOOLS: &[&str] = &["cmake", "debhelper", "git", "make", "rpm", "rsync"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The packages' revision. Raise it to upgrade packages of the same version
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-    revision: u32,
+    /// The number after the packages' version [default: the number of commits]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    revision: Option<u32>,
     /// Link against the C library in DIR [default: conda-forge's glibc 2.28, by micromamba]
     #[arg(long, value_name = "DIR")]
     sysroot: Option<PathBuf>,
@@ -111,6 +111,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 }
 
 fn build_debs(sh: &Shell, dirs: &Dirs, finished: &Path) -> Result<()> {
+    files_of_kind(sh, &dirs.work, "deb")?.iter().try_for_each(|stale| sh.remove_path(stale))?;
     // Rust need not come from a Debian package.
     cmd!(sh, "dpkg-buildpackage --build=binary --no-sign --no-check-builddeps")
         .ignore_stdout()

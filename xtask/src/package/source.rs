@@ -15,7 +15,12 @@ directory = "vendor"
 "#;
 
 /// Writes the tarball into `out`. The same files and commit always give the same bytes.
-pub fn write_tarball(sh: &Shell, dirs: &Dirs, revision: u32, out: &Path) -> Result<PathBuf> {
+pub fn write_tarball(
+    sh: &Shell,
+    dirs: &Dirs,
+    revision: Option<u32>,
+    out: &Path,
+) -> Result<PathBuf> {
     let name = format!("qedr-rs-{VERSION}");
     let staging = dirs.work.join("staging");
     let top = staging.join(&name);
@@ -32,11 +37,17 @@ pub fn write_tarball(sh: &Shell, dirs: &Dirs, revision: u32, out: &Path) -> Resu
     let vendor = top.join("vendor");
     cmd!(sh, "cargo vendor --quiet --locked --versioned-dirs --respect-source-config {vendor}")
         .run()?;
+    empty_windows_crates(sh, &vendor)?;
     let config = top.join(".cargo/config.toml");
     sh.write_file(&config, sh.read_file(&config)? + USE_VENDORED)?;
 
     let credits = Credits::gather(sh, &vendor)?;
     sh.write_file(top.join("CREDITS"), credits.text())?;
+    // By default, the packages of a later commit upgrade those of an earlier one.
+    let revision = match revision {
+        Some(revision) => revision,
+        None => cmd!(sh, "git rev-list --count HEAD").read()?.parse()?,
+    };
     write_recipes(sh, &top, revision, &credits.licences())?;
 
     let tarball = out.join(format!("{name}.tar.gz"));
@@ -63,6 +74,22 @@ pub fn unpack(sh: &Shell, tarball: &Path, dirs: &Dirs) -> Result<()> {
         .quiet()
         .run()?;
     Ok(sh.remove_path(fresh)?)
+}
+
+/// Cargo wants a manifest for every crate in the lock file, but never builds Windows' bindings
+/// and import libraries here. They would be most of the tarball.
+fn empty_windows_crates(sh: &Shell, vendor: &Path) -> Result<()> {
+    for dir in sh.read_dir(vendor)? {
+        if dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"windows")) {
+            sh.remove_path(dir.join("lib"))?;
+            sh.remove_path(dir.join("src/Windows"))?;
+            let path = dir.join(".cargo-checksum.json");
+            let mut checksums: serde_json::Value = serde_json::from_str(&sh.read_file(&path)?)?;
+            checksums["files"] = serde_json::json!({});
+            sh.write_file(path, checksums.to_string())?;
+        }
+    }
+    Ok(())
 }
 
 /// Puts `debian/` and the spec at the top of the tree, where their tools look for them.

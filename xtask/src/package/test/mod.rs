@@ -45,9 +45,9 @@ struct Build {
     sysroot: PathBuf,
     dirs: Dirs,
     readme: Readme,
-    /// Packages of revision 1.
+    /// The packages of the clone's one commit: revision 1.
     first: PathBuf,
-    /// Packages of revision 2, to upgrade to.
+    /// The packages of a commit on top of that, to upgrade to.
     second: PathBuf,
 }
 
@@ -100,11 +100,15 @@ impl Build {
         let user = shell_with_rust(&rust, &clone)?;
         user.set_var("CARGO_TARGET_DIR", &target);
         let (first, second) = (dir.join("first"), dir.join("second"));
-        for (packages, options) in [(&first, ""), (&second, " --revision 2")] {
-            output(user.cmd("sh").arg("-ec").arg(readme.block("Build")?.to_owned() + options))?;
-            sh.remove_path(packages)?;
-            std::fs::rename(&dirs.packages, packages)?;
-        }
+        let package = |into: &Path| -> Result<()> {
+            output(user.cmd("sh").arg("-ec").arg(readme.block("Build")?))?;
+            sh.remove_path(into)?;
+            Ok(std::fs::rename(&dirs.packages, into)?)
+        };
+        package(&first)?;
+        let identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"];
+        output(cmd!(user, "git {identity...} commit --no-gpg-sign --allow-empty --message Next"))?;
+        package(&second)?;
         let sysroot = glibc::conda_sysroot(sh, &target)?;
         Ok(Self { dir: dir.to_owned(), rust, sysroot, dirs, readme, first, second })
     }

@@ -1,8 +1,8 @@
 //! A fresh Debian system in a directory, with stock rdma-core and a user who may sudo.
 
-use super::{output, suite};
+use super::{attempt, output, suite};
 use crate::{apt, archive};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use xshell::{Cmd, Shell};
 
@@ -47,7 +47,9 @@ impl Root {
 
     /// Runs a shell script as the user, in their home, and returns all that it prints.
     pub fn run(&self, sh: &Shell, script: &str) -> Result<String> {
-        output(self.command_as(sh, "1000", script)?)
+        let (succeeded, said) = attempt(self.command_as(sh, "1000", script)?)?;
+        ensure!(succeeded, "`{script}` failed in {}:\n{said}", self.0.display());
+        Ok(said)
     }
 
     fn command_as<'a>(&self, sh: &'a Shell, user: &str, script: &str) -> Result<Cmd<'a>> {
