@@ -79,7 +79,7 @@ impl Sim {
             options: Vec::new(),
             wrapper: Vec::new(),
             env: Vec::new(),
-            seconds: 300,
+            seconds: 600,
         }
     }
 

@@ -35,28 +35,36 @@ fn one_doorbell_announces_a_list_of_sends() {
     });
 }
 
-#[test]
-fn a_ping_pong_rings_under_a_tenth_of_a_cq_doorbell_per_request() {
-    const ROUNDS: u64 = 500;
-    Sim::new().run(|| {
-        // A ring holds a multiple of 128 entries, so these sizes leave every amount of slack.
-        for cq_entries in [2, 100, 126, 127, 128, 255, 501, 1023] {
-            for setup in Setup::interfaces() {
-                let Pair { a, b, .. } = &Setup { cq_entries, one_cq: true, ..setup }.connect();
-                let counts = Probe::new().count(|| {
-                    for (from, to) in
-                        (0..ROUNDS).map(|id| if id % 2 == 0 { (a, b) } else { (b, a) })
-                    {
-                        to.receive(1, 0..8);
-                        assert!(from.execute(from.request(2, Op::Send, 0..8).inline()).is_ok());
-                        to.recv_cq.expect_ok([1]);
-                    }
-                });
-                println!("{cq_entries} entries: {} CQ doorbells", counts.cq_doorbells);
-                assert!(counts.cq_doorbells * 10 < ROUNDS, "{cq_entries} entries: {counts:?}");
-            }
+const MESSAGES: u64 = 500;
+
+fn cq_doorbells_in_a_ping_pong(setup: Setup) -> u64 {
+    let Pair { a, b, .. } = &Setup { one_cq: true, ..setup }.connect();
+    let play = || {
+        for (_, (from, to)) in (0..MESSAGES).zip([(a, b), (b, a)].into_iter().cycle()) {
+            to.receive(1, 0..8);
+            assert!(from.execute(from.request(2, Op::Send, 0..8).inline()).is_ok());
+            to.recv_cq.expect_ok([1]);
         }
+    };
+    Probe::new().count(play).cq_doorbells
+}
+
+#[test]
+fn a_ping_pong_rings_under_a_tenth_of_a_cq_doorbell_per_message() {
+    let most = Sim::new().output(|| {
+        // A ring holds a multiple of 128 entries, so these sizes leave every amount of slack.
+        let sizes = [2, 100, 126, 127, 128, 255, 501, 1023];
+        let sized = |setup| sizes.map(|cq_entries| Setup { cq_entries, ..setup });
+        Setup::interfaces()
+            .into_iter()
+            .flat_map(sized)
+            .map(cq_doorbells_in_a_ping_pong)
+            .max()
+            .unwrap()
     });
+    let stock = Sim::new().stock().output(|| cq_doorbells_in_a_ping_pong(Setup::default()));
+    println!("CQ doorbells for {MESSAGES} messages: at most {most}, and {stock} with stock");
+    assert!(most * 10 < MESSAGES && stock >= MESSAGES);
 }
 
 #[test]

@@ -128,27 +128,33 @@ fn feed(node: &Node, peer: &Node, probe: &Probe, seed: u64) -> usize {
     completions
 }
 
-fn feed_every_setup(seeds: u64) {
+/// Returns how many completions came of each setup's `seeds` times 100 CQEs.
+fn feed_every_setup(seeds: u64) -> Vec<u64> {
     let probe = Probe::new();
     probe.ask(model::Probe::Pause);
-    for setup in Setup::all() {
-        let setup = Setup { one_cq: true, cap: cap(8, 1, 0), ..setup };
+    let feed_setup = |setup| {
         let feed = |seed| {
-            let (node, peer) = setup.nodes();
-            feed(&node, &peer, &probe, seed)
+            let (node, peer) = Setup { one_cq: true, cap: cap(8, 1, 0), ..setup }.nodes();
+            feed(&node, &peer, &probe, seed) as u64
         };
-        let completions: usize = (0..seeds).map(feed).sum();
-        println!("{completions} completions from {} CQEs", seeds * 100);
-        assert!(completions as u64 > seeds * 5, "too few CQEs were believable");
-    }
+        (0..seeds).map(feed).sum()
+    };
+    Setup::all().into_iter().map(feed_setup).collect()
+}
+
+#[track_caller]
+fn withstands(sim: &Sim, seeds: u64) {
+    let completions = sim.output(|| feed_every_setup(seeds));
+    println!("{completions:?} completions, each from {} CQEs", seeds * 100);
+    assert!(completions.iter().all(|&count| count > seeds * 5), "too few CQEs were believable");
 }
 
 #[test]
 fn no_cqe_completes_what_is_not_outstanding() {
-    Sim::new().run(|| feed_every_setup(40));
+    withstands(&Sim::new(), 40);
 }
 
 #[test]
 fn no_cqe_leads_to_freed_memory() {
-    under_valgrind(Sim::new()).run(|| feed_every_setup(2));
+    withstands(&under_valgrind(Sim::new()), 2);
 }

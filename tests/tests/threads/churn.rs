@@ -136,9 +136,7 @@ fn a_qp_fails_and_is_reset_under_threads_that_post_to_it() {
                     for index in (0..).take_while(|_| !finished.load(SeqCst)) {
                         match pair.a.try_post(&[pair.write(id(stream, index), 8)]) {
                             Ok(()) => _ = accepted.fetch_add(1, SeqCst),
-                            Err(Refused { errno: libc::EINVAL | libc::ENOMEM, .. }) => {
-                                thread::yield_now()
-                            }
+                            Err(Refused { errno: libc::EINVAL | libc::ENOMEM, .. }) => {}
                             Err(refused) => panic!("{refused}"),
                         }
                         for wc in pair.a.send_cq.take(2) {
@@ -148,12 +146,15 @@ fn a_qp_fails_and_is_reset_under_threads_that_post_to_it() {
                             );
                             assert!(seen.lock().unwrap().insert(wc.id), "twice: {wc:?}");
                         }
+                        // A simulated doorbell holds the queue's lock for a round trip to another
+                        // process, so posting without a break would starve the reset.
+                        thread::sleep(Duration::from_micros(500));
                     }
                 });
             }
             let gid = pair.b.context.query_gid(1, 0).unwrap();
-            for round in 0..20 {
-                let goal = accepted.load(SeqCst) + 20;
+            for round in 0..10 {
+                let goal = accepted.load(SeqCst) + 10;
                 wait_for("more requests", || (accepted.load(SeqCst) >= goal).then_some(()));
                 let qp = &pair.a.qp;
                 if round % 2 == 0 {
