@@ -129,14 +129,23 @@ fn a_qp_fails_and_is_reset_under_threads_that_post_to_it() {
         let pair = &setup.connect();
         let (finished, accepted) = (&AtomicBool::new(false), &AtomicU64::new(0));
         let seen = &Mutex::new(HashSet::new());
+        // A simulated doorbell holds the queue's lock for a round trip to another process, so
+        // posting without end would starve the reset.
+        let quota = &AtomicU64::new(0);
         thread::scope(|scope| {
             let _finish = Finish(finished);
             for stream in 0..crowd() {
                 scope.spawn(move || {
                     for index in (0..).take_while(|_| !finished.load(SeqCst)) {
+                        if accepted.load(SeqCst) >= quota.load(SeqCst) {
+                            thread::sleep(Duration::from_millis(1));
+                            continue;
+                        }
                         match pair.a.try_post(&[pair.write(id(stream, index), 8)]) {
                             Ok(()) => _ = accepted.fetch_add(1, SeqCst),
-                            Err(Refused { errno: libc::EINVAL | libc::ENOMEM, .. }) => {}
+                            Err(Refused { errno: libc::EINVAL | libc::ENOMEM, .. }) => {
+                                thread::sleep(Duration::from_micros(100));
+                            }
                             Err(refused) => panic!("{refused}"),
                         }
                         for wc in pair.a.send_cq.take(2) {
@@ -146,15 +155,13 @@ fn a_qp_fails_and_is_reset_under_threads_that_post_to_it() {
                             );
                             assert!(seen.lock().unwrap().insert(wc.id), "twice: {wc:?}");
                         }
-                        // A simulated doorbell holds the queue's lock for a round trip to another
-                        // process, so posting without a break would starve the reset.
-                        thread::sleep(Duration::from_micros(500));
                     }
                 });
             }
             let gid = pair.b.context.query_gid(1, 0).unwrap();
             for round in 0..10 {
-                let goal = accepted.load(SeqCst) + 10;
+                let goal = accepted.load(SeqCst) + 5;
+                quota.store(goal + 15, SeqCst);
                 wait_for("more requests", || (accepted.load(SeqCst) >= goal).then_some(()));
                 let qp = &pair.a.qp;
                 if round % 2 == 0 {
