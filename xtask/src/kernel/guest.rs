@@ -12,10 +12,12 @@ use std::time::{Duration, Instant};
 use xshell::cmd;
 
 /// Memory is poisoned and guarded. An oops, or damage that SLUB or the page allocator finds (taint
-/// 0x20), ends the guest, so that no later test runs on a broken kernel.
+/// 0x20), ends the guest, so that no later test runs on a broken kernel. A busy host can stall the
+/// guest at any moment, so watchdogs are off, as is the one timer that must be calibrated.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 printk.devkmsg=on printk.time=0 \
     slab_debug=FZP page_poison=1 oops=panic panic=-1 panic_on_taint=0x20 nosoftlockup \
-    rcupdate.rcu_cpu_stall_suppress=1 no_timer_check mitigations=off cryptomgr.notests";
+    rcupdate.rcu_cpu_stall_suppress=1 no_timer_check nolapic_timer \
+    mitigations=off cryptomgr.notests";
 
 /// A guest that is being put together.
 pub struct Guest<'a> {

@@ -24,13 +24,14 @@ pub fn run(run: &Run) -> Result<Vec<Outcome>> {
     Ok(wanted.map(|(name, check)| Outcome::of_check(name, check(run))).collect())
 }
 
-/// Every patch is in the series, is `git format-patch`'s work, and has a test.
+/// Every patch is in the series, is `git format-patch`'s work, has a test, and is documented.
 fn form(run: &Run) -> Result<()> {
     let series = series::read()?;
     for file in cache::files(&series::directory())? {
         let is_listed = series.iter().any(|patch| file == Path::new(&patch.name));
         ensure!(is_listed || file == Path::new("series"), "{} is not listed", file.display());
     }
+    let page = run.sh.read_file("docs/kernel.md")?;
     for patch in series {
         let (name, text) = (&patch.name, run.sh.read_file(patch.path())?);
         ensure!(
@@ -40,6 +41,13 @@ fn form(run: &Run) -> Result<()> {
         ensure!(
             !patch.tests.is_empty() && patch.tests.iter().all(|test| vm_test::has_suite(test)),
             "{name} needs tests, each named SUITE/TEST, after a # in the series"
+        );
+        let number = name.split('-').next().unwrap_or(name);
+        let row = page.lines().find(|line| line.starts_with(&format!("| {number} |")));
+        let mut short_names = patch.tests.iter().filter_map(|test| test.rsplit('/').next());
+        ensure!(
+            row.is_some_and(|row| short_names.all(|test| row.contains(&format!("`{test}`")))),
+            "docs/kernel.md has no row for {number} with its tests"
         );
     }
     Ok(())
