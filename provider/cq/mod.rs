@@ -39,7 +39,8 @@ use table::Table;
 pub struct Cq<'a> {
     pub reader: Lock<Reader>,
     pub ring: CqRing,
-    /// Under a lock of its own, so that a program can arm the CQ in the middle of a poll.
+    /// Under a lock of its own, which is never dropped: programs arm a CQ in the middle of a poll,
+    /// and take a single-threaded one's events on another thread.
     bell: Lock<Bell<'a>>,
     size: Size,
     lobby: Mutex<Lobby>,
@@ -91,7 +92,7 @@ impl<'a> Cq<'a> {
                 backlog: purge::Backlog::default(),
             }),
             ring,
-            bell: threads.lock(Bell { doorbell, icid: answer.icid, arm: Arm::Nothing }),
+            bell: Threads::MANY.lock(Bell { doorbell, icid: answer.icid, arm: Arm::Nothing }),
             size,
             lobby: Mutex::default(),
             users: Users::default(),
