@@ -187,6 +187,6 @@ fn arrived(way: Way, blank: ibv_wc, cqe: &Cqe, room: u32) -> Option<ibv_wc> {
 }
 
 #[inline(always)]
-fn failed(wc: ibv_wc, cqe: &Cqe, meaning: fn(u8) -> (ibv_wc_status, &'static str)) -> ibv_wc {
-    ibv_wc { status: meaning(cqe.status()).0, vendor_err: cqe.status().into(), ..wc }
+fn failed(wc: ibv_wc, cqe: &Cqe, meaning: fn(u8) -> cqe::Meaning) -> ibv_wc {
+    ibv_wc { status: meaning(cqe.status()).status, vendor_err: cqe.status().into(), ..wc }
 }

@@ -87,7 +87,7 @@ impl Output for Discard {
 #[inline(never)]
 fn explain(context: &Context, wc: &ibv_wc) {
     let raw = u8::try_from(wc.vendor_err).unwrap_or(u8::MAX);
-    let (request, (_, cause)) = match wc.opcode {
+    let (request, meaning) = match wc.opcode {
         IBV_WC_RECV => ("receive", cqe::receive_error(raw)),
         IBV_WC_SEND => ("send", cqe::send_error(raw)),
         IBV_WC_RDMA_WRITE => ("write", cqe::send_error(raw)),
@@ -98,7 +98,8 @@ fn explain(context: &Context, wc: &ibv_wc) {
     log!(
         if status == IBV_WC_WR_FLUSH_ERR { Debug } else { Error },
         "{}: QP {qp_num} ({qp_num:#x}): {request} with wr_id {wr_id} ({wr_id:#x}) failed with \
-         status {status}, vendor_err {raw}. Likely cause: {cause}",
+         vendor_err {raw}: {}",
         context.name,
+        meaning.text,
     );
 }

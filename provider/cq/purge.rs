@@ -29,7 +29,7 @@ impl Cq<'_> {
     pub(super) fn purge(&self, reader: &mut Reader, slot: u16) {
         let head = self.ring.head().index;
         self.link_new(reader);
-        let newest = reader.table.entry(slot).newest.take();
+        let newest = std::mem::take(&mut reader.table.entry(slot).after_newest).checked_sub(1);
 
         // Walk back to the oldest, turning each link round.
         let (mut next, mut oldest, mut forward) = (newest, None, 0);
@@ -70,7 +70,8 @@ impl Cq<'_> {
         while let Some(cqe) = position.read() {
             let find = |reader: &Reader| reader.table.find(&cqe).map(|(slot, _)| slot);
             if let Some(slot) = find(reader).or_else(|| self.admit(reader).then(|| find(reader))?) {
-                let previous = reader.table.entry(slot).newest.replace(position.index);
+                let after_newest = &mut reader.table.entry(slot).after_newest;
+                let previous = std::mem::replace(after_newest, position.index + 1).checked_sub(1);
                 let back = previous.and_then(|index| u32::try_from(position.index - index).ok());
                 position.overwrite(cqe.with_spare(back.unwrap_or(0)));
             } else {
@@ -89,7 +90,7 @@ impl Cq<'_> {
         for index in (self.ring.head().index..head).rev() {
             let Some(cqe) = self.ring.at(index).read() else { continue };
             if let Some((slot, _)) = reader.table.find(&cqe) {
-                reader.table.entry(slot).newest = None;
+                reader.table.entry(slot).after_newest = 0;
                 head -= 1;
                 self.ring.at(head).overwrite(cqe);
             }

@@ -55,13 +55,14 @@ pub(super) struct Entry {
     handle: Handle,
     pub qp_num: u32,
     pub queue: Queue,
-    /// The ring index of the queue's newest CQE among those that a purge has linked.
-    pub newest: Option<u64>,
+    /// The ring index after the queue's newest CQE among those that a purge has linked, or 0.
+    /// Not an `Option`: the optimiser compares a `None`'s unset value, and valgrind reports that.
+    pub after_newest: u64,
 }
 
 impl Entry {
     pub fn new(queue: Queue, handle: Handle, qp_num: u32) -> Self {
-        Self { handle, qp_num, queue, newest: None }
+        Self { handle, qp_num, queue, after_newest: 0 }
     }
 
     fn vacant() -> Self {

@@ -147,38 +147,59 @@ impl Cqe {
     }
 }
 
-/// The verbs status for a send's raw one, and the likely cause of it.
-pub fn send_error(status: u8) -> (ibv_wc_status, &'static str) {
+/// What an error status means to verbs, and to a person.
+pub struct Meaning {
+    pub status: ibv_wc_status,
+    pub text: &'static str,
+}
+
+macro_rules! meaning {
+    ($status:ident, $cause:literal) => {
+        Meaning { status: $status, text: concat!(stringify!($status), ". Likely cause: ", $cause) }
+    };
+}
+
+/// The meaning of a send's raw status.
+pub fn send_error(status: u8) -> Meaning {
     match status {
-        1 => (IBV_WC_BAD_RESP_ERR, "the peer's response made no sense"),
-        2 => (IBV_WC_LOC_LEN_ERR, "a length is wrong for this operation"),
-        3 => (IBV_WC_LOC_QP_OP_ERR, "the QP can't run this request"),
-        4 => (IBV_WC_LOC_PROT_ERR, "an SGE's lkey, bounds or access rights are wrong"),
-        5 => (IBV_WC_MW_BIND_ERR, "a memory management operation failed"),
-        6 => (IBV_WC_REM_INV_REQ_ERR, "the peer's buffer is too small or its QP forbids this"),
-        7 => (IBV_WC_REM_ACCESS_ERR, "the rkey, remote bounds or remote access rights are wrong"),
-        8 => (IBV_WC_REM_OP_ERR, "the peer failed, perhaps on its receive's lkey"),
-        9 => (IBV_WC_RNR_RETRY_EXC_ERR, "the peer had no receive posted"),
-        10 => (IBV_WC_RETRY_EXC_ERR, "the peer did not answer: it is gone or unreachable"),
+        1 => meaning!(IBV_WC_BAD_RESP_ERR, "the peer's response made no sense"),
+        2 => meaning!(IBV_WC_LOC_LEN_ERR, "a length is wrong for this operation"),
+        3 => meaning!(IBV_WC_LOC_QP_OP_ERR, "the QP can't run this request"),
+        4 => meaning!(IBV_WC_LOC_PROT_ERR, "an SGE's lkey, bounds or access rights are wrong"),
+        5 => meaning!(IBV_WC_MW_BIND_ERR, "a memory management operation failed"),
+        6 => meaning!(
+            IBV_WC_REM_INV_REQ_ERR,
+            "the peer's buffer is too small or its QP forbids this"
+        ),
+        7 => meaning!(
+            IBV_WC_REM_ACCESS_ERR,
+            "the rkey, remote bounds or remote access rights are wrong"
+        ),
+        8 => meaning!(IBV_WC_REM_OP_ERR, "the peer failed, perhaps on its receive's lkey"),
+        9 => meaning!(IBV_WC_RNR_RETRY_EXC_ERR, "the peer had no receive posted"),
+        10 => meaning!(IBV_WC_RETRY_EXC_ERR, "the peer did not answer: it is gone or unreachable"),
         Cqe::SEND_FLUSHED => FLUSHED,
-        12 => (IBV_WC_GENERAL_ERR, "the XRC SRQ is unknown or in another domain"),
+        12 => meaning!(IBV_WC_GENERAL_ERR, "the XRC SRQ is unknown or in another domain"),
         _ => NONSENSE,
     }
 }
 
-/// The verbs status for a receive's raw one, and the likely cause of it.
-pub fn receive_error(status: u8) -> (ibv_wc_status, &'static str) {
+/// The meaning of a receive's raw status.
+pub fn receive_error(status: u8) -> Meaning {
     match status {
-        1 => (IBV_WC_LOC_ACCESS_ERR, "the peer's write had a wrong rkey, bounds or access rights"),
-        2 => (IBV_WC_LOC_LEN_ERR, "the message is longer than the receive's buffer"),
-        3 => (IBV_WC_LOC_QP_OP_ERR, "the QP can't run this request"),
-        4 => (IBV_WC_LOC_PROT_ERR, "an SGE's lkey, bounds or access rights are wrong"),
-        5 => (IBV_WC_MW_BIND_ERR, "the key to invalidate is wrong"),
-        6 => (IBV_WC_REM_INV_RD_REQ_ERR, "the peer sent an invalid request"),
+        1 => meaning!(
+            IBV_WC_LOC_ACCESS_ERR,
+            "the peer's write had a wrong rkey, bounds or access rights"
+        ),
+        2 => meaning!(IBV_WC_LOC_LEN_ERR, "the message is longer than the receive's buffer"),
+        3 => meaning!(IBV_WC_LOC_QP_OP_ERR, "the QP can't run this request"),
+        4 => meaning!(IBV_WC_LOC_PROT_ERR, "an SGE's lkey, bounds or access rights are wrong"),
+        5 => meaning!(IBV_WC_MW_BIND_ERR, "the key to invalidate is wrong"),
+        6 => meaning!(IBV_WC_REM_INV_RD_REQ_ERR, "the peer sent an invalid request"),
         Cqe::RECEIVE_FLUSHED => FLUSHED,
         _ => NONSENSE,
     }
 }
 
-const FLUSHED: (ibv_wc_status, &str) = (IBV_WC_WR_FLUSH_ERR, "the QP is in the error state");
-const NONSENSE: (ibv_wc_status, &str) = (IBV_WC_GENERAL_ERR, "the adapter's report makes no sense");
+const FLUSHED: Meaning = meaning!(IBV_WC_WR_FLUSH_ERR, "the QP is in the error state");
+const NONSENSE: Meaning = meaning!(IBV_WC_GENERAL_ERR, "the adapter's report makes no sense");

@@ -36,6 +36,10 @@ impl WorkRing {
         self.buffer.len() / size_of::<Element>()
     }
 
+    pub fn is_open(&self) -> bool {
+        self.open_elements != 0
+    }
+
     pub fn set_open(&mut self, open: bool) {
         self.open_elements = if open { self.elements() } else { 0 };
     }
@@ -54,7 +58,7 @@ impl WorkRing {
     #[inline(always)]
     pub fn place(&mut self, way: Way, size: usize) -> Result<Place<'_>> {
         let is_plain = size <= MAX_ELEMENTS && self.at + size < self.open_elements;
-        Errno::INVALID.unless(is_plain || way == Way::Full && self.open_elements != 0)?;
+        Errno::INVALID.unless(is_plain || way == Way::Full && self.is_open())?;
         Ok(Place { ring: self, size, is_plain })
     }
 

@@ -99,6 +99,8 @@ impl<'a> WorkQueue<'a> {
 
     /// Takes back the requests that are not committed, and returns the first one's first element.
     pub fn retract(&mut self) -> Option<Element> {
+        // A closed queue has taken nothing, and a reset may be rewinding its ledger.
+        self.ring.is_open().then_some(())?;
         let committed = self.ledger.published();
         let elements = std::mem::replace(&mut self.tail, committed).since(committed).elements();
         (elements != 0).then(|| self.ring.retract(elements))
