@@ -2,7 +2,7 @@
 
 use qedr_tests::Sim;
 
-use crate::run::{Ran, alone, both_providers, pair};
+use crate::run::{Ran, alone, both_providers, everywhere, pair};
 
 /// These exchange GIDs over TCP and move their own QPs, which iWARP does not allow.
 fn pingpong(program: &str, size: u64) -> Ran {
@@ -14,7 +14,7 @@ fn pingpong(program: &str, size: u64) -> Ran {
 
 #[test]
 fn devinfo() {
-    for sim in Sim::protocols() {
+    for sim in everywhere() {
         sim.run(|| {
             let ran = alone("ibv_devinfo -v").printed("qedr0").printed("qedr1");
             let ran = ran.printed("PORT_ACTIVE").printed("0x1077");
@@ -63,7 +63,7 @@ fn srq_and_xrc_pingpong() {
 
 #[test]
 fn rping_validates_its_data_over_ipv4_and_ipv6() {
-    for sim in Sim::protocols().into_iter().flat_map(both_providers) {
+    for sim in everywhere() {
         sim.run(|| {
             for (server, client) in [("127.0.0.1", "127.0.0.2"), ("::1", "::1")] {
                 let common = format!("rping -V -v -C 10 -S 200 -p PORT -a {server}");
@@ -77,7 +77,7 @@ fn rping_validates_its_data_over_ipv4_and_ipv6() {
 
 #[test]
 fn ucmatose_connects_transfers_and_migrates() {
-    for sim in Sim::protocols().into_iter().flat_map(both_providers) {
+    for sim in everywhere() {
         sim.run(|| {
             for migration in ["", "-m"] {
                 let common = format!("ucmatose -c 4 -C 10 -S 1000 -p PORT {migration}");

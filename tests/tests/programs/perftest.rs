@@ -4,7 +4,7 @@ use std::fs;
 
 use qedr_tests::Sim;
 
-use crate::run::{Ran, both_providers, pair};
+use crate::run::{Ran, both_providers, everywhere, pair};
 
 const BANDWIDTH: [&str; 4] = ["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw"];
 const LATENCY: [&str; 4] = ["ib_send_lat", "ib_write_lat", "ib_read_lat", "ib_atomic_lat"];
@@ -71,13 +71,11 @@ fn the_bytes_that_arrive_are_those_that_were_sent() {
     }
 }
 
-/// Runs `programs` with `options` on our provider, and checks each run.
+/// Runs `programs` with `options`, and checks each run.
 fn with_options(sim: &Sim, programs: &[&str], options: &str, check: impl Fn(&str, Ran)) {
     let options = format!("{options} {}", if sim.iwarp { "-R" } else { "" });
     sim.run(|| {
-        // Atomics are no part of iWARP.
-        for program in programs.iter().filter(|program| !(sim.iwarp && program.contains("atomic")))
-        {
+        for program in programs {
             // perftest's default inline size for latency is past iWARP's limit.
             let inline = sim.iwarp && matches!(*program, "ib_send_lat" | "ib_write_lat");
             let inline = if inline { "-I 128" } else { "" };
@@ -86,15 +84,15 @@ fn with_options(sim: &Sim, programs: &[&str], options: &str, check: impl Fn(&str
     });
 }
 
-fn on_both_protocols(programs: &[&str], options: &str, check: impl Fn(&str, Ran)) {
-    for sim in Sim::protocols() {
+fn with_options_everywhere(programs: &[&str], options: &str, check: impl Fn(&str, Ran)) {
+    for sim in everywhere() {
         with_options(&sim, programs, options, &check);
     }
 }
 
 #[test]
 fn latency() {
-    on_both_protocols(&LATENCY, "", |program, ran| {
+    with_options_everywhere(&LATENCY, "", |program, ran| {
         assert!(ran.enhanced_bursts + ran.legacy_bursts > 0, "{program}: {ran:#?}");
     });
 }
@@ -102,23 +100,23 @@ fn latency() {
 #[test]
 fn rdma_cm() {
     let by_rdma_cm = |_: &str, ran: Ran| drop(ran.printed("rdma_cm QPs\t : ON"));
-    on_both_protocols(&BANDWIDTH, "-R", by_rdma_cm);
+    with_options_everywhere(&BANDWIDTH, "-R", by_rdma_cm);
     with_options(&Sim::new(), &LATENCY, "-R", by_rdma_cm);
 }
 
 #[test]
 fn several_qps() {
-    on_both_protocols(&BANDWIDTH, "-q 4", |_, ran| drop(ran.carried(4 * ITERATIONS, 8)));
+    with_options_everywhere(&BANDWIDTH, "-q 4", |_, ran| drop(ran.carried(4 * ITERATIONS, 8)));
 }
 
 #[test]
 fn lists() {
-    on_both_protocols(&BANDWIDTH, "-l 8", |_, ran| drop(ran.printed("Post List       : 8")));
+    with_options_everywhere(&BANDWIDTH, "-l 8", |_, ran| drop(ran.printed("Post List       : 8")));
 }
 
 #[test]
 fn both_directions() {
-    on_both_protocols(&BANDWIDTH, "-b", |_, ran| drop(ran.carried(2 * ITERATIONS, 8)));
+    with_options_everywhere(&BANDWIDTH, "-b", |_, ran| drop(ran.carried(2 * ITERATIONS, 8)));
 }
 
 /// A write has no completion at its target, so perftest takes no `-e` there. On iWARP
@@ -127,13 +125,13 @@ fn both_directions() {
 fn events() {
     let had_events = |program: &str, ran: Ran| assert!(ran.cq_events > 0, "{program}");
     let programs = ["ib_read_bw", "ib_atomic_bw", "ib_send_lat", "ib_read_lat", "ib_atomic_lat"];
-    on_both_protocols(&programs, "-e", had_events);
+    with_options_everywhere(&programs, "-e", had_events);
     with_options(&Sim::new(), &["ib_send_bw"], "-e", had_events);
 }
 
 #[test]
 fn srq() {
-    on_both_protocols(&["ib_send_bw", "ib_send_lat"], "--use-srq", |_, ran| {
+    with_options_everywhere(&["ib_send_bw", "ib_send_lat"], "--use-srq", |_, ran| {
         ran.printed("Using SRQ      : ON");
     });
 }

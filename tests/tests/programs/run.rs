@@ -15,6 +15,11 @@ pub fn both_providers(sim: Sim) -> [Sim; 2] {
     [sim.clone(), sim.stock()]
 }
 
+/// Both providers on both protocols.
+pub fn everywhere() -> impl Iterator<Item = Sim> {
+    Sim::protocols().into_iter().flat_map(both_providers)
+}
+
 /// What programs printed, and how the adapters' counters grew while they ran.
 #[derive(Debug)]
 pub struct Ran {
