@@ -35,6 +35,32 @@ fn read(pid: Pid, address: u64, buffer: &mut [u8]) -> nix::Result<()> {
     whole(process_vm_readv(pid, &mut [IoSliceMut::new(buffer)], &[remote(address, length)]), length)
 }
 
+/// Reads by way of `bounce`, at the same offset in its pages as `address`.
+///
+/// Linux copies with `rep movsb`. On AMD's processors that is eight times slower when the target's
+/// offset is just past the source's, as for a buffer from `malloc` and a page-aligned message.
+fn read_in_step(
+    pid: Pid,
+    address: u64,
+    buffer: &mut [u8],
+    bounce: &mut Vec<u8>,
+) -> nix::Result<()> {
+    const PAGE: usize = 4096;
+    /// Short enough that the C library does not use the same instruction.
+    const PART: usize = 1024;
+    if buffer.len() < PAGE {
+        return read(pid, address, buffer);
+    }
+    bounce.resize(bounce.len().max(buffer.len() + PAGE), 0);
+    let lead = remote(address, 0).base.wrapping_sub(bounce.as_ptr().addr()) % PAGE;
+    let in_step = &mut bounce[lead..lead + buffer.len()];
+    read(pid, address, in_step)?;
+    for (to, from) in buffer.chunks_mut(PART).zip(in_step.chunks(PART)) {
+        to.copy_from_slice(from);
+    }
+    Ok(())
+}
+
 impl Process {
     /// As `copy_from_user`.
     pub fn read(self, address: u64, buffer: &mut [u8]) -> nix::Result<()> {
@@ -87,6 +113,8 @@ pub enum Memory {
 pub struct Bus {
     spaces: HashMap<Space, Memory>,
     last_space: Space,
+    /// See [`read_in_step`].
+    bounce: Vec<u8>,
     /// Those that the kernel has yet to act on.
     pub events: Vec<Event>,
 }
@@ -108,7 +136,9 @@ impl Bus {
 impl Host for Bus {
     fn read(&mut self, space: Space, address: u64, buffer: &mut [u8]) -> Result<(), Unreachable> {
         match self.spaces.get(&space).ok_or(Unreachable)? {
-            Memory::Process(pid) => read(*pid, address, buffer).map_err(|_| Unreachable),
+            Memory::Process(pid) => {
+                read_in_step(*pid, address, buffer, &mut self.bounce).map_err(|_| Unreachable)
+            }
             Memory::Kernel(file) => file.read_exact_at(buffer, address).map_err(|_| Unreachable),
         }
     }
