@@ -204,11 +204,13 @@ fn a_missing_file_is_made_for_everyone_and_removed_again() {
 }
 
 #[test]
-fn mode_and_owner_are_kept() {
+fn mode_owner_and_attributes_are_kept() {
     let system = System::new(STOCK);
+    xattr::set(system.path(MAIN), "user.note", b"ours").unwrap();
     system.chmod(MAIN, 0o440);
     chown(system.path(MAIN), is_root().then_some(NOBODY), None).unwrap();
     system.round_trip(|said| assert!(said.contains("other users can't read it"), "{said}"));
+    assert_eq!(xattr::get(system.path(MAIN), "user.note").unwrap().unwrap(), b"ours");
 }
 
 #[test]
