@@ -9,7 +9,9 @@ use std::any::type_name;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use syn::{FnArg, ForeignItem, GenericArgument, Item, PathArguments, ReturnType, Type};
+use syn::{
+    FnArg, ForeignItem, GenericArgument, Item, PathArguments, PathSegment, ReturnType, Type,
+};
 
 /// The arguments' types, and then the result's.
 type Signature = Vec<String>;
@@ -55,16 +57,22 @@ impl Aliases {
     fn of_pointer(&self, pointer: &Type) -> Option<Signature> {
         match pointer {
             Type::BareFn(f) => Some(self.signature(f.inputs.iter().map(|arg| &arg.ty), &f.output)),
-            Type::Path(path) => match &path.path.segments.last()?.arguments {
-                PathArguments::AngleBracketed(generic) => match generic.args.first()? {
-                    GenericArgument::Type(inner) => self.of_pointer(inner),
-                    _ => None,
-                },
-                _ => None,
-            },
+            Type::Path(path) => self.of_pointer(type_arguments(path.path.segments.last()?).next()?),
             _ => None,
         }
     }
+}
+
+/// The `A` and `B` of `Name<A, B>`.
+fn type_arguments(name: &PathSegment) -> impl Iterator<Item = &Type> {
+    let arguments = match &name.arguments {
+        PathArguments::AngleBracketed(generic) => Some(&generic.args),
+        _ => None,
+    };
+    arguments.into_iter().flatten().filter_map(|argument| match argument {
+        GenericArgument::Type(argument) => Some(argument),
+        _ => None,
+    })
 }
 
 /// What one release declares.
@@ -186,14 +194,29 @@ fn c_functions(path: &Path) -> Vec<(String, Signature)> {
         let entries = fs::read_dir(path).unwrap();
         return entries.flat_map(|entry| c_functions(&entry.unwrap().path())).collect();
     }
-    let items = syn::parse_file(&fs::read_to_string(path).unwrap()).unwrap().items.into_iter();
-    let functions = items.filter_map(|item| match item {
+    let items = syn::parse_file(&fs::read_to_string(path).unwrap()).unwrap().items;
+    let functions = items.iter().filter_map(|item| match item {
         Item::Fn(f) if f.sig.abi.is_some() => {
             Some((f.sig.ident.to_string(), Aliases::default().of_function(&f.sig)))
+        }
+        Item::Const(constant) => {
+            Some((constant.ident.to_string(), of_alias(&constant.ty, &items)?))
         }
         _ => None,
     });
     functions.collect()
+}
+
+/// The signature of `Alias<A, B>`, if `items` define that as a function pointer.
+fn of_alias(used: &Type, items: &[Item]) -> Option<Signature> {
+    let Type::Path(used) = used else { return None };
+    let used = used.path.segments.last()?;
+    let alias = items.iter().find_map(|item| match item {
+        Item::Type(alias) if alias.ident == used.ident => Some(alias),
+        _ => None,
+    })?;
+    let parameters = alias.generics.type_params().map(|parameter| parameter.ident.to_string());
+    Aliases(parameters.zip(type_arguments(used).cloned()).collect()).of_pointer(&alias.ty)
 }
 
 #[test]
@@ -213,7 +236,11 @@ fn every_function_and_callback_matches() {
         let callbacks = provider_functions.iter().filter_map(|(name, ours)| {
             declared.callbacks.get(name).map(|theirs| compare(name, ours, theirs))
         });
-        assert!(callbacks.count() >= 37);
+        let (found, due) = (callbacks.count(), if number == 33 { 37 } else { 38 });
+        assert!(
+            found >= due,
+            "only {found} of {due} callbacks were found in the provider's source"
+        );
 
         let forms = [of_variant(GetContext::Plain), of_variant(GetContext::WithFds)];
         let fitting =
