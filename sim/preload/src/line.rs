@@ -3,9 +3,9 @@
 //! This runs inside the fault handler, so it allocates nothing. It uses raw system calls, which
 //! are not cancellation points: a thread cannot vanish while it holds the line.
 
-use crate::{errno, files};
+use crate::{errno, fail, files};
 use libc::c_int;
-use qedr_sim_link::{FAILURE_STATUS, Reply, Request, SOCKET_VARIABLE};
+use qedr_sim_link::{FAILURE_STATUS, Reply, Request, SOCKET_VARIABLE, Vigil};
 use std::cell::UnsafeCell;
 use std::ffi::CStr;
 use std::mem::zeroed;
@@ -20,6 +20,7 @@ struct Lock(UnsafeCell<libc::pthread_mutex_t>);
 unsafe impl Sync for Lock {}
 
 static LOCK: Lock = Lock(UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER));
+static VIGIL: Vigil = Vigil::new();
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
 /// Tells the socket from another file, should the program close it and reuse its number.
 static SOCKET_INODE: AtomicU64 = AtomicU64::new(0);
@@ -120,13 +121,21 @@ impl Line {
             message.msg_controllen = size_of_val(&control);
             let (bytes, flags) = (request.as_bytes(), libc::MSG_NOSIGNAL);
             libc::syscall(libc::SYS_sendto, socket, bytes.as_ptr(), bytes.len(), flags, 0i64, 0i64);
-            let received = loop {
-                let flags = libc::MSG_CMSG_CLOEXEC;
+            let mut receive = |flags: c_int| {
+                let flags = flags | libc::MSG_CMSG_CLOEXEC;
                 let received = libc::syscall(libc::SYS_recvmsg, socket, &raw mut message, flags);
-                if received >= 0 || errno() != libc::EINTR {
-                    break received;
+                (received >= 0 || ![libc::EINTR, libc::EAGAIN].contains(&errno()))
+                    .then_some(received)
+            };
+            let program_errno = errno();
+            let mut received = VIGIL.keep(|| receive(libc::MSG_DONTWAIT));
+            let received = loop {
+                match received {
+                    Some(received) => break received,
+                    None => received = receive(0),
                 }
             };
+            fail(program_errno);
             if received.try_into() != Ok(size_of::<Reply>()) {
                 die("qedr-sim: the simulator has ended, so this process ends too\n");
             }

@@ -10,7 +10,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
 use nix::unistd::{Pid, geteuid};
 use qedr_sim_control::{Summary, wire};
-use qedr_sim_link::{Reply, Request};
+use qedr_sim_link::{Reply, Request, Vigil};
 use std::collections::HashMap;
 use std::io::{IoSlice, Read};
 use std::os::fd::{AsFd, AsRawFd};
@@ -73,13 +73,16 @@ impl Server {
         watch(&self.epoll, child.signals(), SIGNALS)?;
         raise_descriptor_limit()?;
         let mut ready = [EpollEvent::empty(); 256];
+        let vigil = Vigil::new();
         loop {
             let wait = self.kernel.time_to_deadline().map_or(IDLE_TICK, |wait| wait.min(IDLE_TICK));
             let timeout = EpollTimeout::try_from(wait.as_micros().div_ceil(1000))?;
-            let count = match self.epoll.wait(&mut ready, timeout) {
-                Err(Errno::EINTR) => 0,
-                count => count?,
+            let mut wait = |timeout| match self.epoll.wait(&mut ready, timeout) {
+                Ok(0) | Err(Errno::EINTR) => None,
+                count => Some(count),
             };
+            let count = vigil.keep(|| wait(EpollTimeout::ZERO)).or_else(|| wait(timeout));
+            let count = count.transpose()?.unwrap_or(0);
             // Whatever happened before a request was sent comes before it: closes, then stores.
             let ready = &ready[..count];
             if ready.iter().any(|event| event.data() == FILES) {
