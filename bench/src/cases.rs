@@ -183,6 +183,7 @@ pub fn all() -> Vec<Case> {
         list.add(format!("write, {bytes} B in {pieces}"), sends(inline(IDLE, bytes, pieces)));
     }
     list.add("SendImm, 32 B in 1", sends(inline(with(SendImm, IDLE), 32, 1)));
+    list.add("write, 64 B in 1, 16 QPs in turn", Traffic { qps: 16, ..sends(inline(IDLE, 64, 1)) });
     list.add("ping-pong: receive and inline send", ping_pong);
 
     list.group = "Idle queue, legacy DPM";

@@ -44,6 +44,8 @@ pub struct Poller {
     slots: Vec<ibv_wc>,
 }
 
+/// Aligned so that two threads' rigs share no cache line.
+#[repr(align(128))]
 pub struct Rig {
     pub lanes: Vec<Lane>,
     pub sender: Option<Sender>,

@@ -40,9 +40,14 @@ impl Prepared {
         Ok(match work {
             Work::Control(control) => Self::Control(Box::new(Population::new(*control)?)),
             Work::Data(traffic) => {
-                let count = if traffic.threads == Threads::Two { 2 } else { 1 };
-                let rigs = (0..count).map(|_| Rig::new(traffic, abilities));
-                Self::Data(traffic.threads, rigs.collect::<Result<_>>()?)
+                let new = || Rig::new(traffic, abilities);
+                let mut rigs = vec![new()?];
+                if traffic.threads == Threads::Two {
+                    // Another thread allocates from another arena, away from the first rig's lines.
+                    let second = std::thread::scope(|scope| scope.spawn(new).join());
+                    rigs.push(second.expect("the second thread failed")?);
+                }
+                Self::Data(traffic.threads, rigs)
             }
         })
     }

@@ -1,8 +1,8 @@
 //! The doorbell region. Every store to the adapter is made here, between its fences.
 
 use super::barrier::{flush_to_device, reads_before_release};
-use super::lock::{Guard, Lock, Threads};
-use super::process::{current_cpu, page_size};
+use super::process::page_size;
+use super::windows::Windows;
 use crate::error::{Errno, Result};
 use crate::hw::burst::{MAX_WORDS, Sink, WORDS_PER_FLUSH};
 use crate::hw::doorbell::WINDOW_BYTES;
@@ -47,7 +47,7 @@ impl Drop for Mapping {
 pub struct Region {
     fd: c_int,
     mapping: Mapping,
-    windows: Vec<Window>,
+    pub windows: Windows,
 }
 
 // SAFETY: a register takes a whole store from any thread, and a window is behind its lock.
@@ -58,11 +58,7 @@ impl Region {
     pub fn map(fd: c_int, offset: u64, len: usize, windows: usize) -> Result<Self> {
         let mapping = Mapping::new(fd, offset, len)?;
         let count = windows.min(len / WINDOW_BYTES).max(1);
-        let mut windows = Vec::new();
-        windows.try_reserve_exact(count).map_err(|_| Errno::NO_MEMORY)?;
-        for index in 0..count {
-            windows.push(Window(Threads::MANY.lock(mapping.at(index * WINDOW_BYTES)?)));
-        }
+        let windows = Windows::new(count, |index| mapping.at(index * WINDOW_BYTES).map(Window))?;
         Ok(Self { fd, mapping, windows })
     }
 
@@ -77,12 +73,6 @@ impl Region {
         let page = (record != 0).then(|| Mapping::new(self.fd, record, page_size())).transpose()?;
         let record = page.as_ref().map_or(Ok(NonNull::from(&UNRECORDED)), |page| page.at(0))?;
         Ok(Doorbell { register, record, _page: page })
-    }
-
-    /// The window of the CPU that this thread is on.
-    #[cold]
-    pub fn local_window(&self) -> &Window {
-        &self.windows[current_cpu() % self.windows.len()]
     }
 }
 
@@ -145,24 +135,15 @@ impl<T: Copy + Into<u64>> Doorbell<'_, T> {
     }
 }
 
-/// Where bursts go. The adapter joins their words by window, so two must never share one.
-#[repr(align(128))]
-pub struct Window(Lock<NonNull<[u64; MAX_WORDS]>>);
+/// Where a burst goes. Only its region holds one.
+pub struct Window(NonNull<[u64; MAX_WORDS]>);
 
-impl Window {
-    /// Takes the window, unless another thread is in the middle of a burst.
-    #[inline(always)]
-    pub fn try_burst(&self) -> Option<impl Sink> {
-        self.0.try_lock()
-    }
-}
-
-impl Sink for Guard<'_, NonNull<[u64; MAX_WORDS]>> {
+impl Sink for &mut Window {
     /// Flushing each full buffer keeps the CPU from sending the buffers out of order.
     #[inline(always)]
     fn send<const N: usize>(self, head: [u64; N], mut rest: impl Iterator<Item = u64>) {
         const { assert!(N < WORDS_PER_FLUSH && MAX_WORDS % WORDS_PER_FLUSH == 0) };
-        let base = self.cast::<u64>();
+        let base = self.0.cast::<u64>();
         // SAFETY: each index below is under MAX_WORDS, and so in the window that we hold.
         let store = |index: usize, word: u64| unsafe { base.add(index).write_volatile(word) };
 

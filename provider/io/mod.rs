@@ -9,4 +9,5 @@ pub mod memory;
 pub mod process;
 mod spin;
 mod sync;
+pub mod windows;
 pub mod work_ring;

@@ -8,8 +8,8 @@ use crate::hw::send::{
     self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Operation, flag,
 };
 use crate::hw::{Element, MAX_LENGTH, burst, fill, inline};
-use crate::io::doorbell::Window;
 use crate::io::ledger::Record;
+use crate::io::windows::Claim;
 use crate::way::Way;
 use rdma_core_sys::ibv_sge;
 
@@ -47,8 +47,8 @@ pub struct SendQueue<'a> {
     /// The last request's. Its inline flag says what was asked for, which the WQE's does not when
     /// there is no data.
     last: Control,
-    /// That of the CPU which made the first burst, or which last found this one busy.
-    window: Option<&'a Window>,
+    /// `None` until the first burst.
+    window: Option<Claim<'a>>,
     pub work: WorkQueue<'a>,
     context: &'a Context<'a>,
 }
@@ -220,20 +220,22 @@ impl<'a> SendQueue<'a> {
         let wqe = self.work.ring.latest(asked.elements());
         let is_inline = asked.has(flag::INLINE);
         let bound = if is_inline { self.dpm.enhanced_below } else { self.dpm.legacy_below };
-        if wqe.first().is_some_and(|first| send::length(first) < bound) {
-            let window = self.window.get_or_insert_with(|| self.context.doorbells.local_window());
-            if let Some(out) = window.try_burst() {
-                if is_inline {
-                    burst::enhanced(doorbell, wqe, self.dpm.always_ack, out);
-                } else {
-                    burst::legacy(doorbell, wqe, out);
-                }
-                // Not sooner: a replay must not run the request with its burst still to come.
-                return self.work.doorbell.record(doorbell);
-            }
-            self.window = None;
+        let (windows, always_ack) = (&self.context.doorbells.windows, self.dpm.always_ack);
+        let has_burst = wqe.first().is_some_and(|first| send::length(first) < bound)
+            && windows.try_burst(
+                &mut self.window,
+                #[inline(always)]
+                |out| match is_inline {
+                    true => burst::enhanced(doorbell, wqe, always_ack, out),
+                    false => burst::legacy(doorbell, wqe, out),
+                },
+            );
+        if has_burst {
+            // Not sooner: a replay must not run the request with its burst still to come.
+            self.work.doorbell.record(doorbell);
+        } else {
+            self.work.doorbell.ring(doorbell);
         }
-        self.work.doorbell.ring(doorbell);
     }
 }
 

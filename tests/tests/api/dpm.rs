@@ -108,3 +108,34 @@ fn nothing_goes_to_our_own_gid_by_enhanced_dpm() {
         }
     });
 }
+
+/// The windows used so far, as a mask, after one more burst on each pair.
+fn windows_after<'a>(pairs: impl IntoIterator<Item = &'a Pair>) -> u64 {
+    for pair in pairs {
+        assert_eq!(route(pair, 8, IBV_SEND_INLINE), Route::Enhanced);
+    }
+    Probe::new().counters().windows_used
+}
+
+#[test]
+fn the_first_queues_to_burst_keep_a_window_each_until_they_are_destroyed() {
+    Sim::new().options(["--windows", "8"]).run(|| {
+        let first = Pair::new();
+        let [second, third] = [(); 2].map(|()| first.sibling());
+        assert_eq!(windows_after([&first, &first]), 0b01);
+        assert_eq!(windows_after([&second, &first]), 0b11);
+        drop(second);
+        assert_eq!(windows_after([&third]), 0b11);
+
+        let others = [(); 3].map(|()| first.sibling());
+        assert!(windows_after(&others) > 0b11);
+    });
+}
+
+#[test]
+fn every_queue_can_burst_through_the_only_window() {
+    Sim::new().options(["--windows", "1"]).run(|| {
+        let first = Pair::new();
+        assert_eq!(windows_after([&first, &first.sibling(), &first]), 1);
+    });
+}

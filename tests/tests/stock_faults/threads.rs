@@ -24,20 +24,25 @@ fn two_threads_polling_one_cq_get_a_completion_once() {
     assert_eq!(stock.value, Some(2), "{stock}");
 }
 
+/// How many windows are used by `count` QPs that burst from two CPUs in turn.
+fn windows_used(count: usize) -> u32 {
+    let first = Pair::new();
+    let pairs: Vec<_> = (0..count).map(|_| first.sibling()).collect();
+    let cpus = allowed_cpus();
+    assert!(cpus.len() >= 2, "this test needs two CPUs");
+    for (pair, &cpu) in pairs.iter().zip(cpus[..2].iter().cycle()) {
+        move_to(cpu);
+        assert!(pair.a.execute(pair.write(1, 8).inline()).is_ok());
+    }
+    Probe::new().counters().windows_used.count_ones()
+}
+
 #[test]
 fn qps_that_burst_from_two_cpus_use_two_windows() {
-    let stock = fault(Sim::new().options(["--windows", "64"]), 2, || {
-        let first = Pair::new();
-        let second = first.sibling();
-        let cpus = allowed_cpus();
-        assert!(cpus.len() >= 2, "this test needs two CPUs");
-        for (pair, cpu) in [first, second].iter().zip(cpus) {
-            move_to(cpu);
-            assert!(pair.a.execute(pair.write(1, 8).inline()).is_ok());
-        }
-        Probe::new().counters().windows_used.count_ones()
-    });
-    assert_eq!(stock.value, Some(1));
+    let sim = Sim::new().options(["--windows", "64"]);
+    assert_eq!(fault(sim.clone(), 2, || windows_used(2)).value, Some(1));
+    // Sixteen QPs keep a window each, and the others have one for each CPU.
+    assert_eq!(fault(sim, 18, || windows_used(40)).value, Some(1));
 }
 
 fn allowed_cpus() -> Vec<usize> {
