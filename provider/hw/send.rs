@@ -206,10 +206,11 @@ impl Control {
     }
 }
 
-/// An SGE: length, address, key.
+/// An SGE: length, address, key. Three plain stores cost less than shifting them into two words.
 #[inline(always)]
 pub fn sge(sge: &ibv_sge) -> Element {
-    [pair(sge.length, sge.addr as u32), pair((sge.addr >> 32) as u32, sge.lkey)]
+    let [low, high]: [u32; 2] = zerocopy::transmute!(sge.addr);
+    zerocopy::transmute!([sge.length, low, high, sge.lkey])
 }
 
 /// The length in a WQE's first element.
