@@ -210,7 +210,7 @@ static int modify_srq(void *adapter, struct qed_rdma_modify_srq_in_params *in)
 
 static int destroy_srq(void *adapter, struct qed_rdma_destroy_srq_in_params *in)
 {
-	return standin_call(adapter, NULL, "destroy_srq id=%u", in->srq_id);
+	return standin_call(adapter, NULL, "destroy_srq id=%u xrc=%d", in->srq_id, in->is_xrc);
 }
 
 static int add_record(struct qed_dev *cdev, void __iomem *doorbell, void *record,

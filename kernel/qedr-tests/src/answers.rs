@@ -5,7 +5,7 @@
 //! They also leave out the number of completion vectors, which goes by the machine's CPUs.
 
 use crate::memory::{PAGE, Pages};
-use crate::uverbs::{ALL_CONTEXT_FLAGS, Basics, Device, Response, UNMAPPED, qp_type};
+use crate::uverbs::{ALL_CONTEXT_FLAGS, Basics, Device, UNMAPPED, qp_type};
 use anyhow::Result;
 use kernel_abi::*;
 use memmap2::MmapOptions;
@@ -299,10 +299,8 @@ fn srqs(basics: &Basics) -> Result<()> {
 }
 
 fn xrc(basics @ Basics { device, .. }: &Basics) -> Result<()> {
-    let request = ib_uverbs_open_xrcd { fd: u32::MAX, oflags: 0o100, ..Default::default() };
-    let result = device.ask(IB_USER_VERBS_CMD_OPEN_XRCD, request);
-    let xrcd_handle = match result {
-        Ok(ib_uverbs_open_xrcd_resp { xrcd_handle, .. }) => xrcd_handle,
+    let xrcd_handle = match device.open_xrcd() {
+        Ok(handle) => handle,
         Err(error) => {
             show::<()>("XRC domain", Err(error));
             return Ok(());
@@ -321,17 +319,7 @@ fn xrc(basics @ Basics { device, .. }: &Basics) -> Result<()> {
     show("XRC receive QP", Ok(qp_values(target)));
 
     for (what, cq_handle) in [("XRC SRQ", basics.cq), ("XRC SRQ with no CQ", NO_HANDLE)] {
-        let request = ib_uverbs_create_xsrq {
-            srq_type: IBV_SRQT_XRC,
-            pd_handle: basics.pd,
-            max_wr: 16,
-            max_sge: 1,
-            xrcd_handle,
-            cq_handle,
-            ..Default::default()
-        };
-        let srq: Response<ib_uverbs_create_srq_resp, CreateSrqResponse> =
-            device.command(IB_USER_VERBS_CMD_CREATE_XSRQ, request, basics.srq_memory());
+        let srq = basics.create_xrc_srq::<CreateSrqResponse>(xrcd_handle, cq_handle);
         show(what, srq.map(|(srq, _)| (srq.max_wr, srq.max_sge, srq.srqn)));
     }
     show("close an XRC domain in use", device.tell(IB_USER_VERBS_CMD_CLOSE_XRCD, xrcd_handle));

@@ -89,6 +89,13 @@ impl Device {
         Ok(response?.0.pd_handle)
     }
 
+    /// The handle of a new XRC domain that has no file.
+    pub fn open_xrcd(&self) -> io::Result<u32> {
+        let request = ib_uverbs_open_xrcd { fd: u32::MAX, oflags: 0o100, ..Default::default() };
+        let response: ib_uverbs_open_xrcd_resp = self.ask(IB_USER_VERBS_CMD_OPEN_XRCD, request)?;
+        Ok(response.xrcd_handle)
+    }
+
     /// A CQ of `cqe` entries in `ring`, with whatever `change` does to the command.
     pub fn create_cq(
         &self,
@@ -159,6 +166,24 @@ impl Basics {
         let mut driver = self.srq_memory();
         change(&mut core, &mut driver);
         self.device.command(IB_USER_VERBS_CMD_CREATE_SRQ, core, driver)
+    }
+
+    /// An XRC SRQ, with room in the response for a `Driver`.
+    pub fn create_xrc_srq<Driver: Default>(
+        &self,
+        xrcd_handle: u32,
+        cq_handle: u32,
+    ) -> Response<ib_uverbs_create_srq_resp, Driver> {
+        let request = ib_uverbs_create_xsrq {
+            srq_type: IBV_SRQT_XRC,
+            pd_handle: self.pd,
+            max_wr: 16,
+            max_sge: 1,
+            xrcd_handle,
+            cq_handle,
+            ..Default::default()
+        };
+        self.device.command(IB_USER_VERBS_CMD_CREATE_XSRQ, request, self.srq_memory())
     }
 
     /// An SRQ's size and limit.

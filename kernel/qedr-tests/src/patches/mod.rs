@@ -22,6 +22,7 @@ pub const TESTS: &[(&str, Setup, Body, &str)] = &[
     ("srq-sge-limit", ROCE, queues::srq_sge_limit, "the limit is 0"),
     ("srq-too-many-sges", ROCE, queues::srq_too_many_sges, "5 SGEs was accepted"),
     ("srq-query", ROCE, queues::srq_query, "32767 requests"),
+    ("xrc-srq-undone", ROCE, queues::xrc_srq_undone, "as a plain SRQ"),
     ("qp-modify-again", ROCE, queues::modify_again, "the second attempt"),
     ("qp-srq-doorbell", IWARP, queues::srq_doorbell, "at doorbell offset 0"),
     ("mr-partial-list", ROCE, regions::partial_list, "freed twice"),

@@ -106,6 +106,15 @@ pub fn srq_query(_: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// An XRC SRQ whose response has no room for its number is destroyed as an XRC SRQ.
+pub fn xrc_srq_undone(rig: &Rig) -> Result<()> {
+    let basics = Basics::new()?;
+    let result = basics.create_xrc_srq::<()>(basics.device.open_xrcd()?, basics.cq);
+    refused("an SRQ with no room for its number", libc::EFAULT, result)?;
+    ensure!(rig.latest("destroy_srq")?.get::<u8>("xrc")? == 1, "it was destroyed as a plain SRQ");
+    Ok(())
+}
+
 /// A move to RTR that the firmware fails can be made again.
 pub fn modify_again(rig: &Rig) -> Result<()> {
     let (side, link) = (Side::new(0)?, Link::default());
