@@ -1,5 +1,7 @@
 //! qperf, fio, libfabric and Open MPI.
 
+use qedr_tests::Sim;
+
 use crate::run::{alone, everywhere, pair};
 
 #[test]
@@ -45,10 +47,10 @@ fn fi_pingpong_checks_its_data() {
 }
 
 /// Open MPI is left no way but libfabric's verbs provider, and the adapters' count shows that the
-/// sums went through them.
+/// sums went through them. Stock is no control here: it can hang, as docs/support.md explains.
 #[test]
 fn open_mpi_all_reduce() {
-    for sim in everywhere() {
+    for sim in Sim::protocols() {
         sim.env("FI_PROVIDER", "verbs,ofi_rxm").run(|| {
             let directory = tempfile::tempdir().unwrap();
             let [source, program] = ["c", "out"].map(|kind| {
