@@ -136,6 +136,7 @@ fn srq() {
     });
 }
 
+/// perftest leaves `/tmp/xrc_domain*` behind, and fails if another user's are there.
 #[test]
 fn xrc() {
     with_options(&Sim::new(), &[BANDWIDTH, LATENCY].concat(), "-c XRC", |_, ran| {
