@@ -67,7 +67,8 @@ impl Traffic {
         }
         wait_for("the last completions", || {
             self.poll();
-            self.streams.iter().all(Stream::is_settled).then_some(())
+            // A failed stream is replaced only once its receives have been flushed too.
+            self.streams.iter().all(|stream| stream.is_settled() && !stream.failed).then_some(())
         });
         assert_eq!((self.nodes.0.send_cq.drain(), self.nodes.1.recv_cq.drain()), (vec![], vec![]));
     }
