@@ -85,10 +85,10 @@ impl Shape {
         }
     }
 
-    /// Single inline requests to an idle RC queue on RoCE, so that each goes by enhanced DPM.
+    /// Single inline requests to an idle RC queue, so that on RoCE each goes by enhanced DPM.
     pub fn bursting(random: &mut Rng, iwarp: bool, extended: bool) -> Self {
         let Self { setup, .. } = Self::random(random, iwarp, extended);
-        let cap = qedr_tests::cap(16, 4, 256);
+        let cap = qedr_tests::cap(16, 4, if iwarp { 128 } else { 256 });
         let setup = Setup {
             cap,
             cq_entries: 40,

@@ -21,7 +21,7 @@ use qedr_verbs::sys::*;
 
 use compare::Departure;
 use coverage::{Coverage, Seen};
-use generate::Shape;
+use generate::{Mix, Shape};
 use mutation::Mutations;
 use reserved::req_type::*;
 use script::Script;
@@ -38,12 +38,6 @@ fn random_work_matches_stock_on_every_kernel() {
     let (mut roce, mut iwarp) = (Coverage::default(), Coverage::default());
     for (run, sim) in sims.iter().enumerate() {
         let coverage: Coverage = Script { seed: seed(run), sends, shape: Shape::random }.check(sim);
-        let granted = match sim.kernel {
-            Kernel::NoDpmFlag => false,
-            Kernel::DpmEnabled => sim.dpm && !sim.iwarp,
-            Kernel::DpmSizes | Kernel::Current => sim.dpm,
-        };
-        assert_eq!(coverage.bursts > 0, granted, "{sim:?}");
         if sim.iwarp { &mut iwarp } else { &mut roce }.merge(coverage);
     }
     for (coverage, inline_limit) in [(&roce, 256), (&iwarp, 128)] {
@@ -92,6 +86,26 @@ fn require_common_ground(coverage: &Coverage) {
         Departure::InvalidatedKeyReported,
     ];
     coverage.require(departures.map(Seen::Departure));
+}
+
+/// Random work seldom finds a queue idle, so each kernel gets a run in which it always is.
+#[test]
+fn bursts_match_stocks_on_every_kernel() {
+    let idle = |random: &mut _, iwarp, extended| Shape {
+        posts: 200,
+        mix: Mix::Any,
+        ..Shape::bursting(random, iwarp, extended)
+    };
+    for (run, sim) in Sim::matrix().enumerate() {
+        let Coverage { bursts, .. } =
+            Script { seed: seed(run), sends: 500, shape: idle }.check(&sim);
+        let granted = match sim.kernel {
+            Kernel::NoDpmFlag => false,
+            Kernel::DpmEnabled => sim.dpm && !sim.iwarp,
+            Kernel::DpmSizes | Kernel::Current => sim.dpm,
+        };
+        assert!(if granted { bursts >= 50 } else { bursts == 0 }, "{bursts} bursts on {sim:?}");
+    }
 }
 
 #[test]
