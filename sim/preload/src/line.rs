@@ -105,7 +105,7 @@ impl Line {
         Self(())
     }
 
-    /// Sends a request and waits for its reply.
+    /// Sends a request and waits for its reply, changing `errno` on the way.
     pub fn call(&self, request: &Request) -> Result<Answer, c_int> {
         let socket = connected_socket().map_or_else(connect, Ok)?;
         let mut reply = Reply::default();
@@ -127,15 +127,13 @@ impl Line {
                 (received >= 0 || ![libc::EINTR, libc::EAGAIN].contains(&errno()))
                     .then_some(received)
             };
-            let program_errno = errno();
-            let mut received = VIGIL.keep(|| receive(libc::MSG_DONTWAIT));
-            let received = loop {
-                match received {
-                    Some(received) => break received,
-                    None => received = receive(0),
+            let received = VIGIL.keep(|| receive(libc::MSG_DONTWAIT)).unwrap_or_else(|| {
+                loop {
+                    if let Some(received) = receive(0) {
+                        break received;
+                    }
                 }
-            };
-            fail(program_errno);
+            });
             if received.try_into() != Ok(size_of::<Reply>()) {
                 die("qedr-sim: the simulator has ended, so this process ends too\n");
             }
@@ -157,15 +155,17 @@ impl Drop for Line {
     }
 }
 
-/// Makes one call from ordinary code. Like a quick system call, it is not interrupted.
+/// Makes one call from ordinary code. Like a quick system call, it is not interrupted. It leaves
+/// `errno` as it was.
 pub fn call(request: &Request) -> Result<Answer, c_int> {
     let set_mask = |mask: &u64, previous: *mut u64| {
         // SAFETY: the kernel's signal set is one word, and `previous` is null or a local.
         unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, mask, previous, 8u64) };
     };
-    let mut previous = 0;
+    let (mut previous, program_errno) = (0, errno());
     set_mask(&u64::MAX, &raw mut previous);
     let answer = Line::take().call(request);
     set_mask(&previous, null_mut());
+    fail(program_errno);
     answer
 }
