@@ -119,6 +119,16 @@ impl Sim {
         Self { kernel, ..self }
     }
 
+    /// Whether the kernel lets a provider use enhanced DPM.
+    pub fn grants_enhanced_dpm(&self) -> bool {
+        self.dpm && !self.iwarp && self.kernel != Kernel::NoDpmFlag
+    }
+
+    /// Whether the kernel lets a provider use legacy DPM.
+    pub fn grants_legacy_dpm(&self) -> bool {
+        self.dpm && matches!(self.kernel, Kernel::DpmSizes | Kernel::Current)
+    }
+
     /// Adds any other options of `qedr-sim run`.
     pub fn options(mut self, options: impl IntoIterator<Item: Into<OsString>>) -> Self {
         self.options.extend(options.into_iter().map(Into::into));

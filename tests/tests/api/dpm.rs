@@ -30,8 +30,7 @@ fn route(pair: &Pair, len: usize, flags: u32) -> Route {
 #[test]
 fn each_kernel_generation_decides_the_bursts() {
     for sim in Sim::matrix() {
-        let sizes_known = sim.dpm && matches!(sim.kernel, Kernel::DpmSizes | Kernel::Current);
-        let enhanced = sim.dpm && !sim.iwarp && sim.kernel != Kernel::NoDpmFlag;
+        let (enhanced, legacy) = (sim.grants_enhanced_dpm(), sim.grants_legacy_dpm());
         let when = |allowed, burst| if allowed { burst } else { Route::Doorbell };
         sim.each_setup(|setup| {
             let pair = setup.connect();
@@ -40,7 +39,7 @@ fn each_kernel_generation_decides_the_bursts() {
                 assert_eq!(route(&pair, len, IBV_SEND_INLINE), when(enhanced, Route::Enhanced));
             }
             for len in [1, 8192] {
-                assert_eq!(route(&pair, len, 0), when(sizes_known, Route::Legacy));
+                assert_eq!(route(&pair, len, 0), when(legacy, Route::Legacy));
             }
             assert_eq!(route(&pair, 8193, 0), Route::Doorbell);
             pair.check_traffic(2);

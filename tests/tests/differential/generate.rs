@@ -1,7 +1,7 @@
 //! Random sessions and requests. Every choice comes from the seed.
 
 use fastrand::Rng;
-use qedr_tests::{Interface, Node, Setup, Transport};
+use qedr_tests::{Interface, Node, Setup, Transport, inline_limit};
 use qedr_verbs::{sys::*, *};
 
 /// The size of each side's registered memory.
@@ -38,7 +38,7 @@ impl Shape {
     pub fn random(random: &mut Rng, iwarp: bool, extended: bool) -> Self {
         let mut depth = || random.choice([1, 2, 3, 7, 16, 64, 65, 100, 128, 300, 1000]).unwrap();
         let (max_send_wr, max_recv_wr) = (depth(), depth());
-        let inline_limit = if iwarp { 128 } else { 256 };
+        let inline_limit = inline_limit();
         let cap = ibv_qp_cap {
             max_send_wr,
             max_recv_wr,
@@ -88,7 +88,7 @@ impl Shape {
     /// Single inline requests to an idle RC queue, so that on RoCE each goes by enhanced DPM.
     pub fn bursting(random: &mut Rng, iwarp: bool, extended: bool) -> Self {
         let Self { setup, .. } = Self::random(random, iwarp, extended);
-        let cap = qedr_tests::cap(16, 4, if iwarp { 128 } else { 256 });
+        let cap = qedr_tests::cap(16, 4, inline_limit());
         let setup = Setup {
             cap,
             cq_entries: 40,

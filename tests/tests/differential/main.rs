@@ -16,7 +16,7 @@ mod step;
 
 use std::collections::BTreeMap;
 
-use qedr_tests::{Kernel, Sim, setting};
+use qedr_tests::{Sim, setting};
 use qedr_verbs::sys::*;
 
 use compare::Departure;
@@ -30,6 +30,10 @@ fn seed(run: usize) -> u64 {
     setting("QEDR_TEST_SEED", 0) << 8 | run as u64
 }
 
+fn grants_dpm(sim: &Sim) -> bool {
+    sim.grants_enhanced_dpm() || sim.grants_legacy_dpm()
+}
+
 #[test]
 fn random_work_matches_stock_on_every_kernel() {
     let wanted = setting("QEDR_DIFFERENTIAL_REQUESTS", 200_000);
@@ -38,6 +42,7 @@ fn random_work_matches_stock_on_every_kernel() {
     let (mut roce, mut iwarp) = (Coverage::default(), Coverage::default());
     for (run, sim) in sims.iter().enumerate() {
         let coverage: Coverage = Script { seed: seed(run), sends, shape: Shape::random }.check(sim);
+        assert!(grants_dpm(sim) || coverage.bursts == 0, "{sim:?}");
         if sim.iwarp { &mut iwarp } else { &mut roce }.merge(coverage);
     }
     for (coverage, inline_limit) in [(&roce, 256), (&iwarp, 128)] {
@@ -99,12 +104,8 @@ fn bursts_match_stocks_on_every_kernel() {
     for (run, sim) in Sim::matrix().enumerate() {
         let Coverage { bursts, .. } =
             Script { seed: seed(run), sends: 500, shape: idle }.check(&sim);
-        let granted = match sim.kernel {
-            Kernel::NoDpmFlag => false,
-            Kernel::DpmEnabled => sim.dpm && !sim.iwarp,
-            Kernel::DpmSizes | Kernel::Current => sim.dpm,
-        };
-        assert!(if granted { bursts >= 50 } else { bursts == 0 }, "{bursts} bursts on {sim:?}");
+        let is_right = if grants_dpm(&sim) { bursts >= 50 } else { bursts == 0 };
+        assert!(is_right, "{bursts} bursts on {sim:?}");
     }
 }
 

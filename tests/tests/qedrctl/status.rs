@@ -12,9 +12,8 @@ fn it_shows_what_each_kernel_grants() {
     for sim in Sim::matrix() {
         let report = qedrctl(&sim.clone().options(["--windows", "8"]), "status --json");
         let report = report.exited(0).json();
-        let has_dpm = sim.dpm && sim.kernel != Kernel::NoDpmFlag;
-        let enhanced = (has_dpm && !sim.iwarp).then_some(256);
-        let legacy = (has_dpm && sim.kernel != Kernel::DpmEnabled).then_some(8192);
+        let enhanced = sim.grants_enhanced_dpm().then_some(256);
+        let legacy = sim.grants_legacy_dpm().then_some(8192);
         let adapters = report["adapters"].as_array().unwrap();
         assert_eq!(adapters.iter().map(|a| &a["name"]).collect::<Vec<_>>(), ["qedr0", "qedr1"]);
         for adapter in adapters {
