@@ -1,7 +1,7 @@
 //! The mailbox's format, which the device and the tests in the guest share.
 //!
 //! A call is a line of text, `NAME key=value ...`. Its reply has the same form, and begins with 0
-//! or a negative errno. `kernel/standin` is the other end.
+//! or a negative errno. `kernel/tests/standin` is the other end.
 
 use anyhow::{Context, Result};
 use std::str::FromStr;

@@ -1,7 +1,7 @@
 //! `qedr-guest QEMU ARGUMENTS...`: runs QEMU with two FastLinQ adapters, served by this process.
 //!
 //! The guest's RAM is a file that both processes map, and each adapter is an `x-pci-proxy-dev`.
-//! In the guest, `kernel/standin` drives them.
+//! In the guest, `kernel/tests/standin` drives them.
 
 mod connections;
 mod device;

@@ -1,4 +1,4 @@
-//! The tests of `qed_iwarp.c`, which are in the module `kernel/iwarp-test`.
+//! The tests of `qed_iwarp.c`, which are in the module `kernel/tests/iwarp`.
 
 use super::guest::Guest;
 use super::outcome::Outcome;
@@ -10,7 +10,7 @@ const MODULE: &str = "qed_iwarp_test";
 
 /// Runs the suite on one tree.
 pub fn run(run: &Run) -> Result<Vec<Outcome>> {
-    let source = workspace::root().join("kernel/iwarp-test");
+    let source = workspace::root().join("kernel/tests/iwarp");
     let module = kbuild::modules(run, &source)?.join(format!("{MODULE}.ko"));
     let mut guest = Guest::new(run, "iwarp")?;
     guest.files.copy(&module, "/test.ko")?;

@@ -1,6 +1,6 @@
-//! The tests of qedr.ko: on `kernel/standin`, with `sim/guest` as the adapters.
+//! The tests of qedr.ko: on `kernel/tests/standin`, with `sim/guest` as the adapters.
 //!
-//! The tests themselves are `kernel/qedr-tests`. This puts their guest together, and makes the two
+//! The tests themselves are `kernel/tests/qedr`. This puts their guest together, and makes the two
 //! checks that need the host.
 
 use super::guest::Guest;
@@ -26,7 +26,7 @@ pub fn run(run: &Run) -> Result<Vec<Outcome>> {
 
     let mut symptoms = vec![(MODIFY_TEST.0.to_owned(), MODIFY_TEST.1)];
     if run.wants(MODIFY_TEST.0) {
-        let module = kbuild::modules(run, &workspace::root().join("kernel/modify-test"))?;
+        let module = kbuild::modules(run, &workspace::root().join("kernel/tests/modify"))?;
         guest.files.copy(&module.join("modify_test.ko"), "/modify_test.ko")?;
         guest.test(MODIFY_TEST.0, "insmod /modify_test.ko 2>/dev/null")?;
     }
@@ -67,7 +67,7 @@ fn guest<'a>(run: &'a Run, built: &Path) -> Result<Guest<'a>> {
     let files = &mut guest.files;
     files.load("rdma_ucm")?;
 
-    let standin = kbuild::modules(run, &workspace::root().join("kernel/standin"))?;
+    let standin = kbuild::modules(run, &workspace::root().join("kernel/tests/standin"))?;
     files.copy(&standin.join("qed_standin.ko"), "/qedr-modules/qed_standin.ko")?;
     let qedr = match run.tree.name.as_str() {
         "unpatched" => run.kernel.module(run.sh, "qedr")?,
