@@ -263,7 +263,12 @@ pub fn random(seed: u64, count: usize) -> Vec<Case> {
             let shape = Receives { sges: pieces, list: length, shared: rng.bool() };
             (format!("{shape:?}"), Traffic { receives: Some(shape), ..base })
         } else {
-            let opcode = [Write, WriteImm, Send, SendImm, SendInv, Read][rng.usize(..6)];
+            let opcode = match [Write, WriteImm, Send, SendImm, SendInv, Read][rng.usize(..6)] {
+                // iWARP has no immediate data.
+                WriteImm if list.iwarp => Write,
+                SendImm if list.iwarp => Send,
+                opcode => opcode,
+            };
             let most = if list.iwarp { 128 } else { 256 };
             let inline = (opcode != Read && rng.bool()).then(|| rng.usize(pieces..=most));
             let busy = Sends { list: length, signal_every: 1 << rng.u8(..=6), ..WRITES };

@@ -8,7 +8,7 @@ use crate::sender::Sender;
 use anyhow::Result;
 use qedr_verbs::inline::ibv_poll_cq;
 use qedr_verbs::sys::*;
-use qedr_verbs::{ALL_SEND_OPS, Cq, CqEx, Qp, QpSpec, Srq};
+use qedr_verbs::{Cq, CqEx, Qp, QpSpec, Srq};
 use std::hint::black_box;
 
 /// perftest's default depths.
@@ -99,7 +99,7 @@ impl Rig {
             true => QpSpec::xrc_send(&device.pd, &cq, cap),
             false => QpSpec { srq: srq.as_ref(), ..QpSpec::rc(&device.pd, &cq, cap) },
         };
-        spec.send_ops = modern.then_some(ALL_SEND_OPS);
+        spec.send_ops = modern.then(|| device.context.send_ops()).transpose()?;
         let qps = (0..traffic.qps).map(|_| device.ready_qp(&spec)).collect::<Result<Vec<_>>>()?;
         let lane = |qp: &Qp| {
             let handle = adapter::handle(&device, qp)?;

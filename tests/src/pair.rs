@@ -59,7 +59,7 @@ impl Node {
     /// What its QPs are made from; on XRC, those that send.
     pub fn spec(&self) -> QpSpec<'_> {
         let Setup { cap, signal_all, interface, .. } = self.setup;
-        let send_ops = (interface == Interface::Extended).then_some(ALL_SEND_OPS);
+        let send_ops = (interface == Interface::Extended).then(|| self.context.send_ops().unwrap());
         let spec = match self.xrcd {
             Some(_) => QpSpec::xrc_send(&self.pd, &self.send_cq, cap),
             None => QpSpec {
@@ -258,6 +258,9 @@ impl Pair {
     /// The operations that carry bytes from `a` to the start of `b`'s buffer or to a receive.
     pub fn message_ops(&self) -> Vec<Op> {
         let target = self.b.buffer.remote(0);
+        if self.a.context.is_iwarp() {
+            return vec![Op::Send, Op::Write(target)];
+        }
         vec![
             Op::Send,
             Op::SendImm(0x0102_0304),
@@ -266,8 +269,8 @@ impl Pair {
         ]
     }
 
-    /// Runs each kind of message, inline and not, then a read and both atomics, one at a time,
-    /// and checks the bytes.
+    /// Runs each kind of message, inline and not, then a read and on RoCE both atomics, one at a
+    /// time, and checks the bytes.
     #[track_caller]
     pub fn try_each_operation(&self) {
         let Self { a, b, .. } = self;
@@ -286,9 +289,12 @@ impl Pair {
         }
         let word = b.buffer.remote(0);
         b.buffer.write(0, &40u64.to_ne_bytes());
-        for (op, old) in
-            [(Op::FetchAdd(word, 2), 40), (Op::CompareSwap(word, 42, 7), 42), (Op::Read(word), 7)]
-        {
+        let fetches = if a.context.is_iwarp() {
+            &[(Op::Read(word), 40)][..]
+        } else {
+            &[(Op::FetchAdd(word, 2), 40), (Op::CompareSwap(word, 42, 7), 42), (Op::Read(word), 7)]
+        };
+        for &(op, old) in fetches {
             assert!(a.execute(a.request(0, op, 0..8)).is_ok(), "{op:?}");
             assert_eq!(a.buffer.read_u64(0), old, "{op:?}");
         }

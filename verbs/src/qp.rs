@@ -1,7 +1,7 @@
 //! Queue pairs.
 
 use crate::{
-    Cq, Object, Pd, RecvWr, Refused, Result, SendWr, Srq, Xrcd, error::code, inline,
+    Context, Cq, Object, Pd, RecvWr, Refused, Result, SendWr, Srq, Xrcd, error::code, inline,
     request::post_list, sys::*,
 };
 
@@ -17,6 +17,21 @@ pub const ALL_SEND_OPS: u32 = IBV_QP_EX_WITH_SEND
     | IBV_QP_EX_WITH_RDMA_READ
     | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
     | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+
+impl Context {
+    /// The `send_ops_flags` of the operations that work on this adapter. Its iWARP has neither
+    /// immediate data nor atomics, and atomics also need a PCIe slot that carries them.
+    pub fn send_ops(&self) -> Result<u32> {
+        let atomics = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+        let imm = IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+        let lacking = match self.query_device()?.atomic_cap {
+            _ if self.is_iwarp() => atomics | imm,
+            IBV_ATOMIC_NONE => atomics,
+            _ => 0,
+        };
+        Ok(ALL_SEND_OPS & !lacking)
+    }
+}
 
 /// What a QP is made from. Start with a constructor, and change fields with `..`.
 #[derive(Clone, Copy, Debug, Default)]

@@ -117,7 +117,7 @@ impl Side {
             None if receives && group == Group::Srq => Some(pd.create_srq(depth, pieces)?.0),
             None => None,
         };
-        let send_ops = (extended && !receives).then_some(send_ops(&context)?);
+        let send_ops = (extended && !receives).then_some(context.send_ops()?);
         let spec = match &xrcd {
             Some(xrcd) => QpSpec::xrc_recv(xrcd),
             None if group.is_xrc() => QpSpec::xrc_send(&pd, cq.classic(), cap),
@@ -174,18 +174,6 @@ impl Queue {
             Self::Extended(cq) => cq.poll_ex(most),
         }
     }
-}
-
-/// The operations that a QP of `context` can be made with.
-fn send_ops(context: &Context) -> Result<u32> {
-    let atomics = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
-    let immediates = IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
-    let lacking = match context.query_device()?.atomic_cap {
-        _ if context.is_iwarp() => atomics | immediates,
-        IBV_ATOMIC_NONE => atomics,
-        _ => 0,
-    };
-    Ok(ALL_SEND_OPS & !lacking)
 }
 
 /// A parent domain over `pd` and a CQ in it, both without locks.

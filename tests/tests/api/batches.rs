@@ -107,7 +107,9 @@ fn setters_out_of_place_fail_the_batch() {
         };
         fails(&|batch| batch.set_sge(sge));
         fails(&|batch| batch.set_inline_data(sge));
-        for op in [Op::Read(pair.b.buffer.remote(0)), Op::FetchAdd(pair.b.buffer.remote(0), 1)] {
+        let word = pair.b.buffer.remote(0);
+        let atomic = (!pair.a.context.is_iwarp()).then_some(Op::FetchAdd(word, 1));
+        for op in [Op::Read(word)].into_iter().chain(atomic) {
             fails(&|batch| {
                 batch.begin(1, IBV_SEND_SIGNALED, op);
                 batch.set_inline_data(sge);

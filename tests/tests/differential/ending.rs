@@ -21,7 +21,7 @@ impl Session<'_> {
         match self.random.u8(..9) {
             0 => self.post_among_others(Op::Read(Remote { rkey: wild_key, ..good }), word),
             1 => self.post_among_others(Op::Write(good), vec![sge(0, 8, wild_key)]),
-            2 => self
+            2 if roce => self
                 .post_among_others(Op::FetchAdd(Remote { addr: good.addr + 4, ..good }, 1), word),
             3 => self.overfill_a_receive(),
             4 => self.spoil_a_receive(wild_key),

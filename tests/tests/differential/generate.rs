@@ -173,6 +173,7 @@ pub struct Room<'a> {
     /// The size of the receive that it would take, if there is one.
     pub receive: Option<u32>,
     pub mix: Mix,
+    pub iwarp: bool,
     /// The bytes that inline data is taken from.
     pub noise: &'static [u8],
 }
@@ -185,7 +186,12 @@ pub fn request(random: &mut Rng, room: &Room<'_>) -> SendWr<'static> {
         Mix::Messages => 4,
         Mix::Inline => 5,
     };
-    let kind = random.u8(if room.receive.is_some() { 0 } else { 4 }..kinds);
+    let kind = match random.u8(if room.receive.is_some() { 0 } else { 4 }..kinds) {
+        // iWARP has neither immediate data nor atomics.
+        imm @ (1 | 3) if room.iwarp => imm - 1,
+        atomic @ 6.. if room.iwarp => atomic - 2,
+        kind => kind,
+    };
     let fewest = u32::from(room.mix == Mix::Inline);
     let count = if kind >= 6 { 1 } else { random.u32(fewest..=room.cap.max_send_sge) };
     let inline = kind <= 4 && (room.mix == Mix::Inline || random.bool());

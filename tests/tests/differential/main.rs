@@ -45,8 +45,10 @@ fn random_work_matches_stock_on_every_kernel() {
         assert!(grants_dpm(sim) || coverage.bursts == 0, "{sim:?}");
         if sim.iwarp { &mut iwarp } else { &mut roce }.merge(coverage);
     }
-    for (coverage, inline_limit) in [(&roce, 256), (&iwarp, 128)] {
-        require_common_ground(coverage);
+    let all: Vec<_> = (SEND..=FETCH_ADD).collect();
+    let of_iwarp = [SEND, SEND_INV, WRITE, READ];
+    for (coverage, kinds, inline_limit) in [(&roce, &all[..], 256), (&iwarp, &of_iwarp, 128)] {
+        require_common_ground(coverage, kinds);
         coverage.require((1..=inline_limit).map(Seen::Inline));
     }
     roce.require((SEND..=FETCH_ADD).map(Seen::Xrc));
@@ -62,14 +64,13 @@ fn random_work_matches_stock_on_every_kernel() {
     assert!(sends >= wanted);
 }
 
-/// What both protocols must have been put through.
-fn require_common_ground(coverage: &Coverage) {
-    let flags = [0, 1, 2, 3, 8, 9, 10, 11];
-    coverage
-        .require((SEND..=FETCH_ADD).flat_map(|kind| flags.map(|flags| Seen::Flags(kind, flags))));
-    coverage
-        .require((SEND..=READ).flat_map(|kind| (0..=4).map(move |count| Seen::Sges(kind, count))));
-    coverage.require((SEND..=FETCH_ADD).map(Seen::Legacy));
+/// What both protocols must have been put through, each with its own `req_types`.
+fn require_common_ground(coverage: &Coverage, req_types: &[u8]) {
+    for &kind in req_types {
+        coverage.require([0, 1, 2, 3, 8, 9, 10, 11].map(|flags| Seen::Flags(kind, flags)));
+        let sges = if kind <= READ { 0..=4 } else { 1..=1 };
+        coverage.require(sges.map(|count| Seen::Sges(kind, count)).chain([Seen::Legacy(kind)]));
+    }
     coverage.require((1..=4).map(Seen::RqSges).chain((0..=4).map(Seen::SrqSges)));
     coverage.require([Seen::List, Seen::Batch, Seen::Loopback, Seen::Event, Seen::RingWrap]);
     coverage.require([Seen::BeyondCaps]);

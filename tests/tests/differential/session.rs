@@ -209,6 +209,7 @@ impl<'a> Session<'a> {
             remote: &self.memory[1 - side],
             receive: if self.failed { Some(u32::MAX) } else { self.next_receive(1 - side) },
             mix: self.shape.mix,
+            iwarp: self.pair.a.context.is_iwarp(),
             noise: self.noise,
         };
         let mut request = generate::request(self.random, &room);

@@ -91,7 +91,11 @@ impl Stream {
     }
 
     fn request<'a>(&mut self, random: &mut Rng, local: &'a Buffer, last: bool) -> SendWr<'a> {
-        let (id, kind, imm) = (self.posted, random.u8(..6), random.u32(..));
+        let (id, imm) = (self.posted, random.u32(..));
+        // In the order of the match below. iWARP has neither immediate data nor atomics.
+        let kinds =
+            if self.pair.a.context.is_iwarp() { &[0, 3, 4][..] } else { &[0, 1, 2, 3, 4, 5] };
+        let kind = kinds[random.usize(..kinds.len())];
         let inline = kind < 4 && random.bool();
         let length = if kind == 5 { 8 } else { random.usize(1..=if inline { 128 } else { SLOT }) };
         let (slot, data) = (self.slot(id), pattern(random.u64(..), length));

@@ -89,12 +89,15 @@ fn no_refusal_ends_the_use_of_dpm() {
     everywhere(|setup| {
         let pair = setup.connect();
         let (a, word) = (&pair.a, pair.b.buffer.remote(0));
+        let atomic = (!a.context.is_iwarp()).then(|| SendWr::new(1, Op::FetchAdd(word, 1), []));
         for bad in [
             SendWr::new(1, Op::Send, [a.buffer.sge(0..1); 5]),
             SendWr::new(1, Op::Send, [a.oversized(u32::MAX); 2]),
-            SendWr::new(1, Op::FetchAdd(word, 1), []),
             pair.write(1, 257).inline(),
-        ] {
+        ]
+        .into_iter()
+        .chain(atomic)
+        {
             a.try_post(&[bad]).unwrap_err();
             assert_eq!(Probe::new().count(|| a.post(&[pair.write(2, 8)])).legacy_bursts, 1);
             a.send_cq.expect_ok([2]);

@@ -43,7 +43,8 @@ fn the_inline_flag_means_nothing_on_a_read_or_an_atomic() {
     }
     everywhere(|setup| {
         let pair = setup.connect();
-        for op in FETCHES {
+        // iWARP has only the read.
+        for op in FETCHES.into_iter().take(if pair.a.context.is_iwarp() { 1 } else { 3 }) {
             assert_eq!(fetch_inline(&pair, op), (vec![1], 77));
         }
         let long = pair.a.request(2, Op::Read(pair.b.buffer.remote(0)), 0..1000);

@@ -85,7 +85,8 @@ fn atomics_are_refused_without_pcie_atomics() {
         Interface::Classic => assert_eq!(refusal(&setup.connect()), EINVAL),
         Interface::Extended => {
             let node = Node::open(0, &setup);
-            assert_eq!(node.spec().create().unwrap_err().errno, EOPNOTSUPP);
+            let all = QpSpec { send_ops: Some(ALL_SEND_OPS), ..node.spec() };
+            assert_eq!(all.create().unwrap_err().errno, EOPNOTSUPP);
             let atomics = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
             QpSpec { send_ops: Some(ALL_SEND_OPS & !atomics), ..node.spec() }.create().unwrap();
         }

@@ -3,7 +3,7 @@
 use crate::pair::{BUFFER, CAPS, PATIENCE, Pair, Side, pattern};
 use crate::rig::{Provider, Rig};
 use anyhow::{Context, Result, ensure};
-use qedr_verbs::{ALL_SEND_OPS, Op, QpSpec, RecvWr, SendWr, sys::*};
+use qedr_verbs::{Op, QpSpec, RecvWr, SendWr, sys::*};
 
 /// All that the provider and the protocol of `rig` offer.
 pub fn everything(rig: &Rig) -> Result<()> {
@@ -119,7 +119,8 @@ fn extended(a: &Side, b: &Side) -> Result<()> {
     let parent = a.pd.parent_domain(Some(&unsafe { a.context.alloc_td() }?))?;
     let cq = a.context.create_cq_ex(8, None)?;
     let (ours, _) =
-        QpSpec { send_ops: Some(ALL_SEND_OPS), ..QpSpec::rc(&parent, &cq, CAPS) }.create()?;
+        QpSpec { send_ops: Some(a.context.send_ops()?), ..QpSpec::rc(&parent, &cq, CAPS) }
+            .create()?;
     let theirs = b.qp(None)?;
     let _connection = a.connect(&ours, b, &theirs)?;
     theirs.post_recv(&[RecvWr::new(10, [b.buffer.sge(0..200)])])?;
