@@ -59,6 +59,30 @@ pub fn find_all() -> Vec<Adapter> {
     adapters
 }
 
+/// The makes of this machine's RDMA devices.
+pub struct Census {
+    pub has_fastlinq: bool,
+    /// The names of the devices that qedr does not drive.
+    pub others: Vec<String>,
+}
+
+/// Sorts the RDMA devices by sysfs alone, which needs no provider and no permission.
+pub fn census() -> Census {
+    let (ours, others): (Vec<_>, Vec<_>) =
+        entries(&sysfs().join("class/infiniband")).partition(|device| is_fastlinq(device));
+    let name = |device: &PathBuf| Some(device.file_name()?.to_string_lossy().into_owned());
+    let mut others: Vec<_> = others.iter().filter_map(name).collect();
+    others.sort();
+    Census { has_fastlinq: !ours.is_empty(), others }
+}
+
+/// Whether the RDMA device with this sysfs directory is a FastLinQ. Soft-RoCE on a FastLinQ
+/// interface can have its PCI id, and names that interface as its `parent`.
+fn is_fastlinq(device: &Path) -> bool {
+    let pci_id = read(&device.join("device/modalias")).and_then(|alias| fastlinq_id(&alias));
+    pci_id.is_some() && !device.join("parent").exists()
+}
+
 /// What to tell the user when there are none.
 pub fn why_none() -> &'static str {
     let is_bound = |entry: PathBuf| entry.join("vendor").exists();

@@ -33,12 +33,20 @@ pub enum Command {
     /// Appends one line to /etc/libibverbs.d/qedr.driver, and to any other file there that names
     /// stock libqedr. All other lines stay as they are, so stock takes over whenever qedr-rs is
     /// missing or declines. Programs that are running keep their provider until they restart.
+    ///
+    /// If all of this machine's RDMA adapters are FastLinQ, it also puts the settings that UCX
+    /// needs into /etc/ucx/ucx.conf, but none that the file already has a value for.
     Enable(SwitchOptions),
     /// Go back to stock libqedr (needs root)
     ///
     /// Takes out what "qedrctl enable" added, which restores each file byte for byte. Changes that
     /// were made to other lines in the meantime are kept.
     Disable(SwitchOptions),
+    /// Print shell commands that switch one job to qedr-rs
+    ///
+    /// Use it as: eval "$(qedrctl env)". It works under any libibverbs, needs no root, and includes
+    /// the settings that UCX needs, but none that you or the administrator have set.
+    Env,
     /// Test qedr-rs on your adapters, beside stock libqedr
     ///
     /// Runs every opcode, size class and DPM form with each provider, verifies every byte, and
@@ -67,6 +75,9 @@ pub struct SwitchOptions {
     /// Work on the system tree at DIR, such as an image or a chroot
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub root: Option<PathBuf>,
+    /// Switch the copy of rdma-core under DIR, such as a conda or Spack environment's
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub prefix: Option<PathBuf>,
 }
 
 #[derive(Args)]

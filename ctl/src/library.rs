@@ -56,8 +56,27 @@ pub struct Library {
 impl Library {
     /// The installation of `provider` that belongs to this program, or else the system's.
     pub fn find(tree: &Tree, provider: Provider) -> Option<Self> {
-        let own = own_directory(tree).filter(|_| provider == Provider::Ours);
-        own.into_iter().chain(system_directories(tree)).find_map(|directory| {
+        let own = own_libdir(tree).filter(|_| provider == Provider::Ours);
+        let system = ["/usr", "/usr/local"].map(|prefix| libdirs(tree, Path::new(prefix)));
+        Self::first(tree, provider, own.into_iter().chain(system.concat()))
+    }
+
+    /// The installation of `provider` under `prefix`.
+    pub fn under(tree: &Tree, provider: Provider, prefix: &Path) -> Option<Self> {
+        Self::first(tree, provider, libdirs(tree, prefix))
+    }
+
+    /// The installation of our provider that belongs to this program.
+    pub fn own(tree: &Tree) -> Option<Self> {
+        Self::first(tree, Provider::Ours, own_libdir(tree))
+    }
+
+    fn first(
+        tree: &Tree,
+        provider: Provider,
+        libdirs: impl IntoIterator<Item = PathBuf>,
+    ) -> Option<Self> {
+        libdirs.into_iter().map(|libdir| libdir.join("libibverbs")).find_map(|directory| {
             let abi = |path: &PathBuf| {
                 let name = path.file_name()?.to_str()?.strip_prefix("lib")?;
                 let number = name.strip_prefix(provider.name())?.strip_prefix("-rdmav")?;
@@ -81,21 +100,18 @@ pub fn with_suffix(stem: &Path, abi: u32) -> PathBuf {
     path.into()
 }
 
-/// `LIBDIR/libibverbs`, for this program at `LIBDIR/qedr-rs/qedrctl` under any prefix.
-fn own_directory(tree: &Tree) -> Option<PathBuf> {
+/// `LIBDIR`, for this program at `LIBDIR/qedr-rs/qedrctl` under any prefix.
+fn own_libdir(tree: &Tree) -> Option<PathBuf> {
     let program = tree.inside(&std::env::current_exe().ok()?)?;
-    Some(program.parent()?.parent()?.join("libibverbs"))
+    Some(program.parent()?.parent()?.to_owned())
 }
 
-/// The provider directories of Debian, of RHEL, and of builds with the default prefix.
-fn system_directories(tree: &Tree) -> Vec<PathBuf> {
-    let mut libdirs = Vec::new();
-    for prefix in ["/usr", "/usr/local"].map(Path::new) {
-        // The tree may be another architecture's, but our own comes first.
-        libdirs.push(prefix.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH)));
-        let entries = tree.list(&prefix.join("lib")).unwrap_or_default().into_iter();
-        libdirs.extend(entries.filter(|path| path.to_string_lossy().ends_with("-linux-gnu")));
-        libdirs.extend([prefix.join("lib64"), prefix.join("lib")]);
-    }
-    libdirs.into_iter().map(|libdir| libdir.join("libibverbs")).collect()
+/// Where libraries may be under `prefix`, by the customs of Debian, of RHEL and of plain builds.
+pub fn libdirs(tree: &Tree, prefix: &Path) -> Vec<PathBuf> {
+    // The tree may be another architecture's, but our own comes first.
+    let mut libdirs = vec![prefix.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH))];
+    let entries = tree.list(&prefix.join("lib")).unwrap_or_default().into_iter();
+    libdirs.extend(entries.filter(|path| path.to_string_lossy().ends_with("-linux-gnu")));
+    libdirs.extend([prefix.join("lib64"), prefix.join("lib")]);
+    libdirs
 }

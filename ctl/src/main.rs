@@ -5,14 +5,18 @@ mod check;
 mod cli;
 mod config;
 mod dpm;
+mod environment;
+mod files;
 mod library;
 mod loaded;
 mod manual;
 mod output;
+mod site;
 mod status;
 mod switch;
 mod system;
 mod tree;
+mod ucx;
 
 use anyhow::Result;
 use clap::Parser;
@@ -31,6 +35,7 @@ fn run(command: &Command, format: Format) -> Result<Exit> {
         Command::Status => format.print(&status::survey()?),
         Command::Enable(options) => format.print(&switch::enable(options)?),
         Command::Disable(options) => format.print(&switch::disable(options)?),
+        Command::Env => format.print(&environment::for_a_job()?),
         Command::Check(options) => format.print(&check::run(options)?),
         Command::Worker { job } => check::work(job).map(|()| Exit::Success),
         Command::Generate { share } => manual::generate(share).map(|()| Exit::Success),

@@ -1,13 +1,14 @@
 //! `qedrctl enable` and `qedrctl disable`.
 
 use crate::cli::SwitchOptions;
-use crate::config::edit::{self, Content, bytes};
-use crate::config::store::Lock;
-use crate::config::{self, File, syntax};
+use crate::config::{self, edit, syntax};
+use crate::files::store::{Change, Lock};
+use crate::files::{Content, File, bytes};
 use crate::library::{Library, Provider};
 use crate::output::{Exit, Report};
+use crate::site::Site;
 use crate::system::System;
-use crate::tree::Tree;
+use crate::{adapter, ucx};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::process::geteuid;
@@ -24,51 +25,70 @@ pub struct Switched {
     enabled: bool,
     changed: Vec<String>,
     warnings: Vec<String>,
+    /// The provider was switched, but UCX's file could not be changed.
+    #[serde(skip)]
+    is_partial: bool,
 }
 
-/// Has libibverbs load our provider ahead of stock.
+/// Has libibverbs load our provider ahead of stock, and gives UCX the settings that it needs.
 pub fn enable(options: &SwitchOptions) -> Result<Switched> {
-    let tree = Tree::new(options.root.as_deref())?;
-    let Some(lock) = lock(&tree).map_err(explain)? else {
-        bail!(
-            "there is no {}: install rdma-core's providers (ibverbs-providers or libibverbs) first",
-            tree.outside(Path::new(config::DIRECTORY)).display()
-        );
+    let site = Site::new(options.root.as_deref(), options.prefix.as_deref())?;
+    let Some(lock) = lock(&site, &site.verbs_directory()).map_err(explain)? else {
+        let cure = match site.prefix {
+            Some(_) => "that prefix has no rdma-core of its own, so its programs use another",
+            None => "install rdma-core's providers (ibverbs-providers or libibverbs) first",
+        };
+        bail!("there is no {}: {cure}", site.tree.outside(&site.verbs_directory()).display());
     };
     let mut report = Switched { enabled: true, ..Switched::default() };
-    let driver = driver_name(&tree, &mut report.warnings)?;
-    if tree.is_live() {
+    let driver = driver_name(&site, &mut report.warnings)?;
+    if site.tree.is_live() && site.prefix.is_none() {
         let declined = System::examine().rdma_core.refusal();
         report.warnings.extend(declined.map(|why| format!("stock will serve, because {why}")));
     }
-    report.apply(&tree, &lock, |files| edit::enable(files, &driver)).map_err(explain)?;
+    report.edit_drivers(&site, &lock, |files| edit::enable(files, &driver)).map_err(explain)?;
+
+    let census = adapter::census();
+    if !census.others.is_empty() {
+        report.edit_ucx(&site, &lock, ucx::edit::remove);
+        let mixed = census.has_fastlinq.then(|| ucx::left_to_jobs(&census.others));
+        report.warnings.extend(mixed);
+    } else if census.has_fastlinq {
+        report.edit_ucx(&site, &lock, ucx::edit::add);
+    } else {
+        // The driver may just not be loaded yet, so settings that are there stay.
+        report.edit_ucx(&site, &lock, |file| Change::to(file.content.clone()));
+    }
     Ok(report)
 }
 
 /// Undoes [`enable`].
 pub fn disable(options: &SwitchOptions) -> Result<Switched> {
-    let tree = Tree::new(options.root.as_deref())?;
+    let site = Site::new(options.root.as_deref(), options.prefix.as_deref())?;
     let mut report = Switched::default();
-    match lock(&tree).map_err(explain)? {
-        Some(lock) => report.apply(&tree, &lock, edit::disable).map_err(explain)?,
-        None => {
-            let directory = tree.outside(Path::new(config::DIRECTORY));
-            report.warnings.push(format!("there is no {}", directory.display()));
-        }
+    let mut held = lock(&site, &site.verbs_directory()).map_err(explain)?;
+    if let Some(lock) = &held {
+        report.edit_drivers(&site, lock, edit::disable).map_err(explain)?;
+    } else {
+        let directory = site.tree.outside(&site.verbs_directory());
+        report.warnings.push(format!("there is no {}", directory.display()));
+        held = lock(&site, &site.ucx_directory()).map_err(explain)?;
+    }
+    if let Some(lock) = &held {
+        report.edit_ucx(&site, lock, ucx::edit::remove);
     }
     Ok(report)
 }
 
-/// Locks the configuration directory, if there is one and we may write to it.
-fn lock(tree: &Tree) -> Result<Option<Lock>> {
-    let name = Path::new(config::DIRECTORY);
-    let locked = tree.resolve(name).and_then(|directory| {
+/// Locks the directory `name`, if there is one and we may write to it.
+fn lock(site: &Site, name: &Path) -> Result<Option<Lock>> {
+    let locked = site.tree.resolve(name).and_then(|directory| {
         accessat(CWD, &directory, Access::WRITE_OK, AtFlags::empty())?;
         Lock::take(&directory)
     });
     match locked {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).with_context(|| format!("{}", tree.outside(name).display())),
+        other => other.map(Some).with_context(|| site.tree.outside(name).display().to_string()),
     }
 }
 
@@ -83,9 +103,10 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// What a `driver` line has to say for libibverbs to find our library.
-fn driver_name(tree: &Tree, warnings: &mut Vec<String>) -> Result<Vec<u8>> {
+fn driver_name(site: &Site, warnings: &mut Vec<String>) -> Result<Vec<u8>> {
+    let tree = &site.tree;
     let ours = Library::find(tree, Provider::Ours);
-    let stock = Library::find(tree, Provider::Stock);
+    let stock = site.stock();
     let obstacle = match (&ours, &stock) {
         (None, _) => Some("the provider, libqedr_rs-rdmavNN.so, is not installed".to_owned()),
         (Some(ours), Some(stock)) if !stock.abis.iter().any(|abi| ours.abis.contains(abi)) => {
@@ -113,18 +134,15 @@ fn driver_name(tree: &Tree, warnings: &mut Vec<String>) -> Result<Vec<u8>> {
 }
 
 impl Switched {
-    fn apply(
+    fn edit_drivers(
         &mut self,
-        tree: &Tree,
+        site: &Site,
         lock: &Lock,
         edit: impl Fn(&[Content]) -> Vec<Content>,
     ) -> Result<()> {
-        let files = config::read(tree)?;
+        let files = config::read(site)?;
         let edited = edit(&config::contents(&files));
-        let changes: Vec<_> =
-            files.iter().zip(&edited).filter(|(file, new)| file.content != **new).collect();
-        lock.replace(&changes)?;
-        self.changed = changes.iter().map(|(file, _)| file.path.display().to_string()).collect();
+        self.changed = lock.replace(files.iter().zip(edited.iter().cloned().map(Change::to)))?;
 
         self.warnings.extend(flaws(&files[0], &edited[0]));
         if !edit::any_names(&edited, Provider::Stock) {
@@ -133,6 +151,17 @@ impl Switched {
                 .push(format!("no provider is configured: {path} needs the line \"driver qedr\""));
         }
         Ok(())
+    }
+
+    /// A failure here is no error, because the provider has been switched and that must be said.
+    fn edit_ucx(&mut self, site: &Site, lock: &Lock, edit: impl Fn(&File) -> Change) {
+        match ucx::read(site).and_then(|file| lock.replace([(&file, edit(&file))])) {
+            Ok(changed) => self.changed.extend(changed),
+            Err(error) => {
+                self.is_partial = true;
+                self.warnings.push(format!("UCX's settings were left as they are: {error:#}"));
+            }
+        }
     }
 }
 
@@ -163,6 +192,6 @@ impl Display for Switched {
 
 impl Report for Switched {
     fn exit(&self) -> Exit {
-        Exit::Success
+        if self.is_partial { Exit::Failure } else { Exit::Success }
     }
 }

@@ -19,6 +19,7 @@ const TEST_PACKAGES: &[&str] = &[
     "python3-pyverbs",
     "qperf",
     "rdmacm-utils",
+    "ucx-utils",
     "valgrind",
 ];
 

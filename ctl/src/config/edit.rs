@@ -5,10 +5,8 @@
 //! take it out again.
 
 use super::syntax::{self, lines, names, winner};
+use crate::files::{Content, bytes};
 use crate::library::Provider;
-
-/// A file's bytes, or `None` if there is no such file.
-pub type Content = Option<Vec<u8>>;
 
 /// What else was done to a file when a line was added to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,8 +41,10 @@ impl Added {
 ///
 /// Files are read in no set order, so ours has to come last in each one that names stock.
 pub fn enable(files: &[Content], driver: &[u8]) -> Vec<Content> {
-    let mut result = files.to_vec();
-    let stock_is_named = any_names(files, Provider::Stock);
+    // Stock's lost line comes back first, so that `disable` does not take it for one of ours.
+    let has_lost_stock = (0..files.len()).any(|index| has_lost_stock(files, index));
+    let mut result = if has_lost_stock { disable(files) } else { files.to_vec() };
+    let stock_is_named = any_names(&result, Provider::Stock);
     for (index, content) in result.iter_mut().enumerate() {
         let text = bytes(content);
         let is_target = if stock_is_named { winner(text).is_some() } else { index == 0 };
@@ -63,34 +63,38 @@ pub fn enable(files: &[Content], driver: &[u8]) -> Vec<Content> {
 
 /// The contents of `files` with our provider no longer loaded first.
 pub fn disable(files: &[Content]) -> Vec<Content> {
-    let mut result: Vec<_> = files.iter().map(without_added_lines).collect();
-    let mut stock_is_settled =
-        any_names(&result, Provider::Stock) || files.iter().any(|file| added_stock(bytes(file)));
-    for (content, before) in result.iter_mut().zip(files) {
-        if matches!(winner(bytes(content)), Some((Provider::Ours, _))) {
-            // Somebody wrote the line by hand.
-            let kept = lines(bytes(content)).filter(|line| !names(line, Provider::Ours));
-            *content = Some(kept.collect::<Vec<_>>().concat());
+    let restore = |(index, before)| {
+        let mut content = without_added_lines(before);
+        let is_by_hand = matches!(winner(bytes(&content)), Some((Provider::Ours, _)));
+        if is_by_hand {
+            let kept = lines(bytes(&content)).filter(|line| !names(line, Provider::Ours));
+            content = Some(kept.collect::<Vec<_>>().concat());
         }
-        if !stock_is_settled && names(bytes(before), Provider::Ours) {
-            // Stock's line was lost while ours served, and the adapter must not be left bare.
+        let replaced_stock = is_by_hand && added_stock(bytes(before));
+        if has_lost_stock(files, index)
+            || (replaced_stock && !names(bytes(&content), Provider::Stock))
+        {
             let text = content.get_or_insert_default();
             end_last_line(text);
             text.extend(b"driver qedr\n");
-            stock_is_settled = true;
         }
-    }
-    result
+        content
+    };
+    files.iter().enumerate().map(restore).collect()
+}
+
+/// Whether the file at `index` loads our provider alone, and would leave the adapter with none
+/// if ours were taken out. `qedr.driver` may not rely on another file, which is often a backup.
+fn has_lost_stock(files: &[Content], index: usize) -> bool {
+    let text = bytes(&files[index]);
+    let has_fallback =
+        if index == 0 { names(text, Provider::Stock) } else { any_names(files, Provider::Stock) };
+    names(text, Provider::Ours) && !has_fallback
 }
 
 /// Whether any of `files` loads `provider`.
 pub fn any_names(files: &[Content], provider: Provider) -> bool {
     files.iter().any(|file| names(bytes(file), provider))
-}
-
-/// The bytes of a file, of which a missing one has none.
-pub fn bytes(content: &Content) -> &[u8] {
-    content.as_deref().unwrap_or_default()
 }
 
 fn added_stock(text: &[u8]) -> bool {
@@ -184,6 +188,29 @@ mod tests {
             prop_assert_eq!(&disable(&enabled), &files);
             prop_assert_eq!(&disable(&enable(&enabled, b"/opt/libqedr_rs")), &files);
             prop_assert_eq!(&disable(&files), &files);
+        }
+
+        #[test]
+        fn stock_is_back_whenever_its_line_was_lost_while_enabled(
+            mut files in prop::collection::vec(content(), 1..4),
+            losses in prop::collection::vec((0..3usize, any::<bool>()), 1..5),
+        ) {
+            files[0].get_or_insert_default().extend(b"\ndriver qedr\n");
+            files = enable(&files, b"qedr_rs");
+            for (index, enable_again) in losses {
+                if let Some(Some(text)) = files.get_mut(index) {
+                    let kept = lines(text).filter(|line| !names(line, Provider::Stock));
+                    *text = kept.collect::<Vec<_>>().concat();
+                }
+                if enable_again {
+                    files = enable(&files, b"qedr_rs");
+                    prop_assert!(names(bytes(&files[0]), Provider::Stock));
+                    prop_assert_eq!(&enable(&files, b"qedr_rs"), &files);
+                }
+            }
+            let disabled = disable(&files);
+            prop_assert!(names(bytes(&disabled[0]), Provider::Stock));
+            prop_assert!(!any_names(&disabled, Provider::Ours));
         }
     }
 }

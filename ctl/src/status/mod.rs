@@ -3,11 +3,11 @@
 mod reason;
 
 use crate::adapter::{self, Adapter};
-use crate::config;
 use crate::library::Provider;
 use crate::output::{Exit, Report, row};
+use crate::site::Site;
 use crate::system::System;
-use crate::tree::Tree;
+use crate::{config, environment};
 use anyhow::Result;
 use serde::Serialize;
 use std::fmt::{self, Display};
@@ -32,16 +32,16 @@ struct Served {
 
 /// Looks at the running system.
 pub fn survey() -> Result<Status> {
-    let tree = Tree::new(None)?;
+    let site = Site::new(None, None)?;
     let system = System::examine();
     let served = |adapter: Adapter| {
         let is_ours = adapter.provider.as_ref().is_some_and(|by| by.name == Provider::Ours);
-        let configured = || reason::why_not_ours(&tree, &system.rdma_core, reason::environment());
+        let configured = || reason::why_not_ours(&site, &system.rdma_core, environment::drivers());
         let why_not_ours = (!is_ours).then(|| adapter.obstacle.clone().unwrap_or_else(configured));
         Served { adapter, why_not_ours }
     };
     let adapters = adapter::find_all().into_iter().map(served).collect();
-    let enabled = config::read(&tree).ok().map(|files| config::is_enabled(&files));
+    let enabled = config::read(&site).ok().map(|files| config::is_enabled(&files));
     Ok(Status { system, enabled, adapters })
 }
 
@@ -52,7 +52,7 @@ impl Display for Status {
         row(
             f,
             "Configuration",
-            format!("{} ({})", switch.unwrap_or("unreadable"), config::DIRECTORY),
+            format!("{} ({})", switch.unwrap_or("unreadable"), "/etc/libibverbs.d"),
         )?;
         for Served { adapter, why_not_ours } in &self.adapters {
             writeln!(f)?;

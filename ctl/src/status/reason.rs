@@ -1,41 +1,39 @@
 //! Why libibverbs did not give an adapter to our provider, found by retracing its steps.
 
-use crate::config::{self, edit::bytes, syntax};
+use crate::config::{self, syntax};
+use crate::environment::DRIVER_SEPARATORS;
+use crate::files::bytes;
 use crate::library::{Library, Provider, with_suffix};
 use crate::loaded;
+use crate::site::Site;
 use crate::system::RdmaCore;
 use crate::tree::Tree;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// The variable that libibverbs follows before its files, and its value.
-pub fn environment() -> Option<(&'static str, String)> {
-    let variable = |name| Some((name, std::env::var(name).ok()?));
-    ["RDMAV_DRIVERS", "IBV_DRIVERS"].into_iter().find_map(variable)
-}
-
 /// The first cause, with its cure.
 pub fn why_not_ours(
-    tree: &Tree,
+    site: &Site,
     rdma_core: &RdmaCore,
     environment: Option<(&str, String)>,
 ) -> String {
     let Some(abi) = rdma_core.abi else { return rdma_core.refusal().unwrap_or_default() };
-    let cause = environment.and_then(|(name, value)| in_environment(tree, abi, name, &value));
-    cause.unwrap_or_else(|| in_files(tree, abi))
+    let cause = environment.and_then(|(name, value)| in_environment(&site.tree, abi, name, &value));
+    cause.unwrap_or_else(|| in_files(site, abi))
 }
 
 fn in_environment(tree: &Tree, abi: u32, name: &str, value: &str) -> Option<String> {
-    let mut drivers = value.split([':', ';']).map(str::as_bytes);
+    let mut drivers = value.split(DRIVER_SEPARATORS).map(str::as_bytes);
     match drivers.find_map(|driver| Some((Provider::named(driver)?, driver)))? {
         (Provider::Stock, _) => Some(format!("{name}={value} puts stock first; unset it")),
         (Provider::Ours, driver) => in_library(tree, abi, driver),
     }
 }
 
-fn in_files(tree: &Tree, abi: u32) -> String {
-    let files = match config::read(tree) {
+fn in_files(site: &Site, abi: u32) -> String {
+    let tree = &site.tree;
+    let files = match config::read(site) {
         Ok(files) => files,
         Err(error) => return format!("{error:#}"),
     };
@@ -106,7 +104,7 @@ mod tests {
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
                 fs::write(path, content).unwrap();
             }
-            let reason = in_files(&Tree::new(Some(root.path())).unwrap(), 34);
+            let reason = in_files(&Site::new(Some(root.path()), None).unwrap(), 34);
             assert!(reason.contains(cause), "{reason}");
         }
     }

@@ -1,7 +1,10 @@
 //! `qedrctl` as a user runs it, on private trees. The tests that need adapters are in `tests/`.
 
+mod environment;
 mod manual;
 mod switch;
+mod system;
+mod ucx;
 
 use std::process::{Command, Output};
 

@@ -1,103 +1,14 @@
 //! `enable` and `disable`.
 
-use crate::{QEDRCTL, Run, run};
-use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use crate::system::{FASTLINQ, MAIN, OUR_LIBRARY, STOCK, System};
+use crate::{QEDRCTL, run};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown, symlink};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::Command;
-use tempfile::TempDir;
 
-const MAIN: &str = "etc/libibverbs.d/qedr.driver";
-const STOCK: &str = "driver qedr\n";
 const OURS: &str = "driver qedr_rs # added by qedrctl\n";
-const OUR_LIBRARY: &str = "usr/lib64/libibverbs/libqedr_rs-rdmav34.so";
 const NOBODY: u32 = 65534;
-
-/// A system tree with both providers installed.
-struct System(TempDir);
-
-impl System {
-    fn new(qedr_driver: impl AsRef<[u8]>) -> Self {
-        let system = Self(tempfile::tempdir().unwrap());
-        system.write(MAIN, qedr_driver);
-        system.write("etc/libibverbs.d/mlx5.driver", "driver mlx5\n");
-        system.write("usr/lib64/libibverbs/libqedr-rdmav34.so", "");
-        system.write(OUR_LIBRARY, "");
-        system
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), content).unwrap();
-        self.chmod(name, 0o644);
-    }
-
-    fn chmod(&self, name: &str, mode: u32) {
-        fs::set_permissions(self.path(name), Permissions::from_mode(mode)).unwrap();
-    }
-
-    fn remove(&self, name: &str) {
-        fs::remove_file(self.path(name)).unwrap();
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
-    }
-
-    fn command(&self, program: impl AsRef<Path>, action: &str) -> Command {
-        let mut command = Command::new(program.as_ref());
-        command.args([action, "--root"]).arg(self.0.path());
-        command
-    }
-
-    fn attempt(&self, action: &str) -> Run {
-        run(&mut self.command(QEDRCTL, action))
-    }
-
-    /// Runs `action`, which must succeed, and returns what it said.
-    fn ctl(&self, action: &str) -> String {
-        let run = self.attempt(action);
-        assert_eq!((run.code, run.stderr.as_str()), (0, ""));
-        run.stdout
-    }
-
-    /// The mode, owner and bytes of everything in the configuration directory.
-    fn snapshot(&self) -> BTreeMap<PathBuf, (u32, u32, Option<Vec<u8>>)> {
-        let entries = fs::read_dir(self.path("etc/libibverbs.d")).unwrap().map(Result::unwrap);
-        let describe = |entry: fs::DirEntry| {
-            let metadata = entry.metadata().unwrap();
-            (entry.path(), (metadata.mode(), metadata.uid(), fs::read(entry.path()).ok()))
-        };
-        entries.map(describe).collect()
-    }
-
-    /// Enables twice, calls `inspect` with what was said, and disables twice.
-    fn round_trip(&self, inspect: impl FnOnce(&str)) {
-        let before = self.snapshot();
-        let said = self.ctl("enable");
-        let enabled = self.snapshot();
-        assert!(self.ctl("enable").ends_with("already enabled.\n"));
-        assert_eq!(self.snapshot(), enabled);
-        inspect(&said);
-        assert!(self.ctl("disable").contains("is disabled"));
-        assert!(self.ctl("disable").ends_with("already disabled.\n"));
-        assert_eq!(self.snapshot(), before);
-    }
-
-    /// Requires `enable` to fail with `cause`, and to change nothing.
-    fn refuses(&self, cause: &str) {
-        let before = self.snapshot();
-        let refused = self.attempt("enable");
-        assert!(refused.code == 1 && refused.stderr.contains(cause), "{refused:?}");
-        assert_eq!(self.snapshot(), before);
-    }
-}
 
 fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -108,7 +19,7 @@ fn one_line_is_added_and_no_file() {
     let system = System::new(STOCK);
     system.round_trip(|said| {
         assert_eq!(system.read(MAIN), [STOCK, OURS].concat());
-        assert_eq!(system.snapshot().len(), 2);
+        assert_eq!(system.driver_files(), 2);
         assert!(!said.contains("Warning"), "{said}");
     });
 }
@@ -159,6 +70,88 @@ fn edits_made_while_enabled_are_kept() {
 }
 
 #[test]
+fn stock_comes_back_however_its_line_was_lost() {
+    type Edit = fn(String) -> String;
+    let cases: [(Edit, &str); 5] = [
+        (|text| text.replace(STOCK, ""), STOCK),
+        (|text| format!("#{text}"), "#driver qedr\ndriver qedr\n"),
+        (|text| text.replace('\n', "\r\n"), "driver qedr\r\ndriver qedr\n"),
+        (|_| "driver qedr_rs".into(), STOCK),
+        (|_| "driver /opt/lib/libqedr_rs\n".into(), STOCK),
+    ];
+    for ((edit, expected), backup) in cases.into_iter().flat_map(|c| [(c, ""), (c, STOCK)]) {
+        for enables in 0..3 {
+            let system = System::new(STOCK);
+            system.write("etc/libibverbs.d/qedr.driver~", backup);
+            system.ctl("enable");
+            system.write(MAIN, edit(system.read(MAIN)));
+            for _ in 0..enables {
+                system.ctl("enable");
+                assert_eq!(system.read(MAIN), [expected, OURS].concat());
+            }
+            system.ctl("disable");
+            assert_eq!(system.read(MAIN), expected);
+        }
+    }
+}
+
+/// These are on users' machines, so they may never change.
+#[test]
+fn every_line_that_a_release_has_written_is_understood() {
+    let cases = [
+        ("driver qedr\ndriver qedr_rs # added by qedrctl\n", Some(STOCK)),
+        (
+            "driver qedr\ndriver qedr_rs # added by qedrctl, with the newline before it\n",
+            Some("driver qedr"),
+        ),
+        ("driver qedr # added by qedrctl\ndriver qedr_rs # added by qedrctl\n", Some("")),
+        (
+            "#\ndriver qedr # added by qedrctl, with the newline before it\n\
+             driver qedr_rs # added by qedrctl\n",
+            Some("#"),
+        ),
+        (
+            "driver qedr # added by qedrctl, with this file\ndriver qedr_rs # added by qedrctl\n",
+            None,
+        ),
+    ];
+    for (written, original) in cases {
+        for text in [written.to_owned(), written.replace("qedr_rs", "/opt/lib/libqedr_rs")] {
+            let system = System::new(&text);
+            system.ctl("disable");
+            assert_eq!(fs::read_to_string(system.path(MAIN)).ok().as_deref(), original);
+            system.write(MAIN, &text);
+            system.ctl("enable");
+            assert_eq!(system.read(MAIN), written);
+        }
+    }
+}
+
+#[test]
+fn a_prefix_is_switched_by_itself() {
+    let conda = "opt/my+env/etc/libibverbs.d/qedr.driver";
+    let system = System::new(STOCK);
+    system.plug_in("qedr0", FASTLINQ);
+    system.write(conda, STOCK);
+    system.write("opt/my+env/lib/libibverbs/libqedr-rdmav34.so", "");
+    let before = system.snapshot();
+    assert!(!system.ctl("enable --prefix /opt/my+env").contains("Warning"));
+    let ours = "driver /usr/lib64/libibverbs/libqedr_rs # added by qedrctl\n";
+    assert_eq!([system.read(conda), system.read(MAIN)], [[STOCK, ours].concat(), STOCK.into()]);
+    assert!(system.read("opt/my+env/etc/ucx/ucx.conf").contains("UCX_FENCE_MODE=weak"));
+    assert!(!system.path("etc/ucx").exists());
+    assert!(system.ctl("disable").ends_with("already disabled.\n"));
+    system.ctl("disable --prefix opt/my+env/");
+    assert_eq!(system.snapshot(), before);
+
+    for (prefix, cause) in [("/opt", "no rdma-core of its own"), ("/srv", "--prefix /srv: No such")]
+    {
+        let refused = system.attempt(&format!("enable --prefix {prefix}"));
+        assert!(refused.code == 1 && refused.stderr.contains(cause), "{refused:?}");
+    }
+}
+
+#[test]
 fn enabling_again_overtakes_a_later_stock_line() {
     let system = System::new([STOCK, OURS, STOCK].concat());
     system.ctl("enable");
@@ -194,10 +187,14 @@ fn a_backup_in_the_directory_cannot_undo_the_switch() {
 fn a_missing_file_is_made_for_everyone_and_removed_again() {
     let system = System::new("");
     system.remove(MAIN);
+    system.plug_in("qedr0", FASTLINQ);
     let mut strict = Command::new("sh");
+    strict.env("SYSFS_PATH", system.path("sys"));
     strict.args(["-c", r#"umask 077; "$0" enable --root "$1""#, QEDRCTL]).arg(system.path(""));
     assert_eq!(run(&mut strict).code, 0);
-    assert_eq!(fs::metadata(system.path(MAIN)).unwrap().mode() & 0o777, 0o644);
+    for (name, mode) in [(MAIN, 0o644), ("etc/ucx", 0o755), ("etc/ucx/ucx.conf", 0o644)] {
+        assert_eq!(fs::metadata(system.path(name)).unwrap().mode() & 0o777, mode);
+    }
     assert!(system.read(MAIN).starts_with("driver qedr #"));
     assert!(system.ctl("disable").contains("no provider is configured"));
     assert!(!system.path(MAIN).exists());
@@ -256,11 +253,45 @@ fn no_file_changes_unless_all_can() {
 }
 
 #[test]
-fn the_draft_of_a_killed_run_is_cleared_away() {
-    let system = System::new(STOCK);
-    system.write("etc/libibverbs.d/qedr.driver.qedrctl-draft/draft", "driver q");
-    system.ctl("enable");
-    assert_eq!(system.snapshot().len(), 2);
+fn whatever_runs_next_clears_away_the_drafts_of_a_killed_run() {
+    const BACKUP: &str = "etc/libibverbs.d/backup";
+    let arrangements: [fn(&System); 4] = [
+        |_| {},
+        |system| system.remove(MAIN),
+        |system| {
+            system.write("opt/qedr.driver", STOCK);
+            system.remove(MAIN);
+            symlink("/opt/qedr.driver", system.path(MAIN)).unwrap();
+        },
+        |system| {
+            system.write(MAIN, "");
+            system.write(BACKUP, STOCK);
+        },
+    ];
+    for arrange in arrangements {
+        let system = System::new(STOCK);
+        arrange(&system);
+        let disabled = system.snapshot();
+        system.kill("enable");
+        assert_ne!(system.snapshot(), disabled, "it left no draft");
+        system.ctl("disable");
+        assert_eq!(system.snapshot(), disabled);
+
+        system.ctl("enable");
+        let enabled = system.snapshot();
+        system.ctl("disable");
+        system.kill("enable");
+        system.ctl("enable");
+        assert_eq!(system.snapshot(), enabled);
+    }
+
+    let system = System::new([STOCK, OURS].concat());
+    let enabled = system.snapshot();
+    system.kill("disable");
+    // The draft of a file that has since been deleted.
+    system.write(&format!("{BACKUP}.qedrctl-draft/draft"), STOCK);
+    assert!(system.ctl("enable").ends_with("already enabled.\n"));
+    assert_eq!(system.snapshot(), enabled);
 }
 
 #[test]
@@ -275,7 +306,7 @@ fn readers_see_whole_files_while_runs_race() {
             assert!(text == STOCK || text == [STOCK, OURS].concat(), "{text:?}");
         }
     });
-    assert_eq!(system.snapshot().len(), 2);
+    assert_eq!(system.driver_files(), 2);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::process::Command;
 /// Mounts its first argument over its second, and then runs the rest.
 const MOUNT: &str = r#"mount --bind "$1" "$2" && shift 2 && exec "$@""#;
 
-/// qedr-rs under a prefix of its own, with stock enabled in a `libibverbs.d` of its own.
+/// qedr-rs under a prefix of its own, with stock enabled in an `/etc` of its own.
 pub struct Machine {
     directory: tempfile::TempDir,
     mounts: Vec<[PathBuf; 2]>,
@@ -20,8 +20,8 @@ pub struct Machine {
 impl Machine {
     pub fn new() -> Self {
         let mut machine = Self { directory: tempfile::tempdir().unwrap(), mounts: Vec::new() };
-        for directory in ["libibverbs.d", "qedr-rs", "libibverbs"] {
-            fs::create_dir(machine.path(directory)).unwrap();
+        for directory in ["etc/libibverbs.d", "qedr-rs", "libibverbs"] {
+            fs::create_dir_all(machine.path(directory)).unwrap();
         }
         // A program that this process had open for writing could be busy when it is run.
         let files = [built("qedrctl"), built("libqedr_rs.so")];
@@ -32,8 +32,8 @@ impl Machine {
                 symlink("../qedr-rs/libqedr_rs.so", link).unwrap();
             }
         }
-        machine.write("libibverbs.d/qedr.driver", "driver qedr\n");
-        machine.mount(&machine.path("libibverbs.d"), "/etc/libibverbs.d");
+        machine.write("etc/libibverbs.d/qedr.driver", "driver qedr\n");
+        machine.mount(&machine.path("etc"), "/etc");
         machine
     }
 
@@ -52,12 +52,19 @@ impl Machine {
 
     /// Runs the installed `qedrctl` on the simulator, which leaves the provider to libibverbs.
     pub fn qedrctl(&self, arguments: &str) -> Run {
+        self.shell(&format!("qedrctl {arguments}"))
+    }
+
+    /// The same for a shell script, which finds `qedrctl` on its PATH.
+    pub fn shell(&self, script: &str) -> Run {
         let mut command = Command::new("unshare");
+        let path = format!("{}:/usr/bin:/bin", self.path("qedr-rs").display());
+        command.env_clear().env("PATH", path).current_dir(self.path(""));
         command.args(["--map-root-user", "--mount"]);
         for mount in &self.mounts {
             command.args(["sh", "-c", MOUNT, "sh"]).args(mount);
         }
         command.arg(built("qedr-sim")).args(["run", "--quiet", "--provider", "system", "--"]);
-        Run::of(command.arg(self.path("qedr-rs/qedrctl")).args(arguments.split(' ')))
+        Run::of(command.args(["sh", "-ec", script]))
     }
 }

@@ -4,6 +4,7 @@ mod check;
 mod generations;
 mod machine;
 mod status;
+mod ucx;
 
 use qedr_tests::{Sim, built};
 use serde_json::Value;

@@ -74,7 +74,7 @@ fn libibverbs_follows_the_switch_however_the_file_was_saved() {
         ("driver qedr\r\n", "carriage return"),
         ("\u{feff}driver qedr\n", "byte-order mark"),
     ] {
-        machine.write("libibverbs.d/qedr.driver", saved);
+        machine.write("etc/libibverbs.d/qedr.driver", saved);
         let status = machine.qedrctl("status").exited(1).said(before).stdout;
         machine.qedrctl("enable").exited(0);
         machine.qedrctl("status").exited(0).said("Served by     qedr-rs");
@@ -87,7 +87,7 @@ fn libibverbs_follows_the_switch_however_the_file_was_saved() {
 fn backups_do_not_win_and_stock_serves_when_our_file_is_broken() {
     let machine = Machine::new();
     for suffix in ["", "~", ".bak", ".orig", ".dpkg-old", ".rpmsave"] {
-        machine.write(&format!("libibverbs.d/qedr.driver{suffix}"), "driver qedr\n");
+        machine.write(&format!("etc/libibverbs.d/qedr.driver{suffix}"), "driver qedr\n");
     }
     machine.qedrctl("enable").exited(0);
     machine.qedrctl("status").exited(0);
