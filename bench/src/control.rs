@@ -7,7 +7,7 @@ use crate::fences::Counts;
 use crate::step;
 use anyhow::Result;
 use qedr_verbs::sys::ibv_qp_cap;
-use qedr_verbs::{Context, Cq, Link, Qp, QpSpec, RecvWr};
+use qedr_verbs::{AnyCq, Context, Link, Qp, QpSpec, RecvWr};
 use std::time::{Duration, Instant};
 
 /// Room in a shared CQ for the completions of destroyed QPs, which stock leaves in it.
@@ -20,7 +20,7 @@ fn cap(depth: u32) -> ibv_qp_cap {
 
 pub struct Population {
     qps: Vec<Option<Qp>>,
-    cqs: Vec<Cq>,
+    cqs: Vec<AnyCq>,
     /// For a shared CQ.
     writer: Option<CqWriter>,
     rng: fastrand::Rng,
@@ -35,7 +35,7 @@ impl Population {
             Control::Qps { standing, shared_cq: false } => (standing, standing, 32),
             Control::Qps { standing, shared_cq: true } => (standing, 1, standing + LEFTOVERS),
         };
-        let cqs = (0..cqs).map(|_| Ok(device.cq(entries)?.0)).collect::<Result<Vec<_>>>()?;
+        let cqs = (0..cqs).map(|_| device.cq(entries)).collect::<Result<Vec<_>>>()?;
         let writer = (cqs.len() == 1).then(|| CqWriter::new(&device, &cqs[0])).transpose()?;
         let rng = fastrand::Rng::with_seed(1);
         let mut this = Self { qps: vec![None; standing], cqs, writer, rng, device };
@@ -78,7 +78,7 @@ impl Population {
 /// The bytes that the kernel pins for a QP of 1024 + 1024 one-SGE requests.
 pub fn pinned_bytes() -> Result<u64> {
     let device = Device::open(Abilities::Classic)?;
-    let (cq, _) = device.cq(1)?;
+    let cq = device.cq(1)?;
     let before = device.sim.live()?.pinned_bytes;
     let _qp = QpSpec::rc(&device.pd, &cq, cap(1024)).create()?;
     Ok(device.sim.live()?.pinned_bytes - before)
@@ -87,7 +87,7 @@ pub fn pinned_bytes() -> Result<u64> {
 /// Traces the creation and connection of a QP.
 pub fn count_connection() -> Result<Counts> {
     let device = Device::open(Abilities::Classic)?;
-    let (cq, _) = device.cq(1)?;
+    let cq = device.cq(1)?;
     let mut qp = None;
     let spec = QpSpec::rc(&device.pd, &cq, cap(1));
     let run = step::trace(&device.doorbells, || qp = Some(device.ready_qp(&spec)))?;

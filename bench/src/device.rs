@@ -2,9 +2,12 @@
 
 use anyhow::{Context as _, Result};
 use qedr_sim_control::Control;
-use qedr_verbs::sys::*;
-use qedr_verbs::{ALL_WC_FIELDS, Buffer, Context, Cq, CqEx, FULL_ACCESS, Link, Pd, Qp, QpSpec};
+use qedr_verbs::{
+    Address, AnyCq, Buffer, Context, End, FULL_ACCESS, Handshake, Interface, Link, Pd, Qp, QpSpec,
+    Role,
+};
 use serde::{Deserialize, Serialize};
+use std::net::Ipv4Addr;
 use std::ops::Range;
 
 pub const NAME: &str = "qedr0";
@@ -49,28 +52,28 @@ impl Device {
         })
     }
 
-    /// A CQ, and its extended form if the provider has one.
-    pub fn cq(&self, entries: usize) -> Result<(Cq, Option<CqEx>)> {
-        let cqe = entries.try_into()?;
-        if self.abilities == Abilities::Classic {
-            return Ok((self.context.create_cq(cqe, None)?, None));
-        }
-        let attr =
-            ibv_cq_init_attr_ex { cqe, wc_flags: ALL_WC_FIELDS.into(), ..Default::default() };
-        let domain = (self.abilities == Abilities::ThreadDomain).then_some(&self.pd);
-        // SAFETY: one thread at a time polls a CQ.
-        let cq = unsafe { self.context.create_cq_ex_with(attr, None, domain) }?;
-        Ok((cq.clone().into(), Some(cq)))
+    /// A CQ, which is extended if the provider has that.
+    pub fn cq(&self, entries: usize) -> Result<AnyCq> {
+        let (context, entries) = (&self.context, entries.try_into()?);
+        Ok(match self.abilities {
+            Abilities::Classic => AnyCq::new(context, Interface::Classic, entries, None),
+            Abilities::Modern => AnyCq::new(context, Interface::Extended, entries, None),
+            // SAFETY: one thread at a time polls a CQ.
+            Abilities::ThreadDomain => unsafe {
+                AnyCq::single_threaded(context, &self.pd, entries, None)
+            },
+        }?)
     }
 
     /// A QP that is ready to send. No adapter runs, so its peer need not exist.
     pub fn ready_qp(&self, spec: &QpSpec) -> Result<Qp> {
-        const OTHER_ADAPTER: [u8; 16] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 2];
-        let (qp, link) = (spec.create()?.0, Link::default());
+        let (qp, _) = spec.create()?;
         if !self.context.is_iwarp() {
-            qp.to_init(1, &link)?;
-            qp.to_rtr(1, 0, OTHER_ADAPTER, qp.number(), &link)?;
-            qp.to_rts(&link)?;
+            let gid = Ipv4Addr::new(127, 0, 0, 2).to_ipv6_mapped().octets();
+            let end = End::new(&self.context, &qp);
+            let mut handshake = Handshake::new(end, Role::Active, &Link::default())?;
+            handshake.start(Address::Roce { gid, qp_num: qp.number() })?;
+            drop(handshake.finish()?);
         }
         Ok(qp)
     }

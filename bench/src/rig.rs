@@ -8,7 +8,7 @@ use crate::sender::Sender;
 use anyhow::Result;
 use qedr_verbs::inline::ibv_poll_cq;
 use qedr_verbs::sys::*;
-use qedr_verbs::{Cq, CqEx, Qp, QpSpec, Srq};
+use qedr_verbs::{AnyCq, Cq, Qp, QpSpec, Srq};
 use std::hint::black_box;
 
 /// perftest's default depths.
@@ -39,8 +39,7 @@ impl Lane {
 
 /// Takes completions off a CQ.
 pub struct Poller {
-    cq: Cq,
-    extended: Option<CqEx>,
+    cq: AnyCq,
     slots: Vec<ibv_wc>,
 }
 
@@ -63,7 +62,7 @@ impl Rig {
         let modern = traffic.modern && abilities != Abilities::Classic;
         let idle = traffic.sends.is_some_and(|sends| sends.idle);
         let round = if idle || traffic.qps > 1 { 1 } else { ROUND };
-        let (cq, extended) = device.cq((traffic.qps * round * 2).max(SEND_DEPTH))?;
+        let cq = device.cq((traffic.qps * round * 2).max(SEND_DEPTH))?;
 
         let (mut srq, mut receiver) = (None, None);
         if let Some(shape) = traffic.receives {
@@ -123,7 +122,7 @@ impl Rig {
             sender,
             receiver,
             writer: CqWriter::new(&device, &cq)?,
-            poller: Poller { cq, extended: extended.filter(|_| modern), slots },
+            poller: Poller { cq: if modern { cq } else { AnyCq::Classic(Cq::clone(&cq)) }, slots },
             arm: traffic.arm,
             _objects: (qps, srq),
             device,
@@ -186,7 +185,7 @@ impl Poller {
     pub fn take(&mut self, mut count: usize) {
         while count > 0 {
             let mut failures = 0;
-            let got = if let Some(cq) = &self.extended {
+            let got = if let AnyCq::Extended(cq) = &self.cq {
                 let Ok(Some(mut poll)) = cq.start_poll() else { panic!("a completion is missing") };
                 let mut got = 0;
                 loop {
@@ -210,10 +209,14 @@ impl Poller {
 
     fn find_nothing(&mut self, polls: usize) {
         let (cq, slots) = (self.cq.raw(), self.slots.as_mut_ptr());
-        match &self.extended {
-            Some(cq) => (0..polls).for_each(|_| assert!(matches!(cq.start_poll(), Ok(None)))),
-            // SAFETY: the CQ is alive, and there is a slot.
-            None => (0..polls).for_each(|_| assert!(unsafe { ibv_poll_cq(cq, 1, slots) } == 0)),
+        match &self.cq {
+            AnyCq::Extended(cq) => {
+                (0..polls).for_each(|_| assert!(matches!(cq.start_poll(), Ok(None))))
+            }
+            AnyCq::Classic(_) => {
+                // SAFETY: the CQ is alive, and there is a slot.
+                (0..polls).for_each(|_| assert!(unsafe { ibv_poll_cq(cq, 1, slots) } == 0))
+            }
         }
     }
 }

@@ -5,14 +5,12 @@
 
 use crate::adapter::Protocol;
 use crate::output::Bytes;
-use kernel_abi::{AllocContextRequest, AllocContextResponse, context_flags, dpm_flags};
-use qedr_verbs::sys::private::{Command, Response};
-use qedr_verbs::sys::*;
+use kernel_abi::{AllocContextResponse, dpm_flags};
+use qedr_verbs::uverbs;
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::io;
 use std::path::Path;
-use std::{fs, io, ptr, slice};
 
 /// The DPM forms that a context may use.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +26,8 @@ pub struct Dpm {
 impl Dpm {
     /// Asks the driver behind the character device `node`.
     pub fn query(node: &Path, protocol: Protocol) -> io::Result<Self> {
-        let response = get_context(node)?;
+        // An older kernel leaves the end of the response as it is, which means no DPM.
+        let response = uverbs::query_context(node, AllocContextResponse::default())?;
         let limit = |flag: u8, reported: u16, default: u16| {
             let is_reported = response.dpm_flags & dpm_flags::SIZES_SET != 0 && reported != 0;
             (response.dpm_flags & flag != 0).then_some(if is_reported { reported } else { default })
@@ -57,30 +56,4 @@ impl Display for Dpm {
             windows => write!(f, "{}; {windows} windows", forms.join(", ")),
         }
     }
-}
-
-/// Sends the one command that opens a context, and closes the context again.
-fn get_context(node: &Path) -> io::Result<AllocContextResponse> {
-    // An older kernel leaves the end of it as it is, which means no DPM.
-    let mut response = Response::<ib_uverbs_get_context_resp, AllocContextResponse>::default();
-    let mut command = Command::<ib_uverbs_get_context, AllocContextRequest>::default();
-    let words = |bytes: usize| u16::try_from(bytes / 4).map_err(io::Error::other);
-    command.header = ib_uverbs_cmd_hdr {
-        command: IB_USER_VERBS_CMD_GET_CONTEXT,
-        in_words: words(size_of_val(&command))?,
-        out_words: words(size_of_val(&response))?,
-    };
-    command.core.response = (&raw mut response).expose_provenance() as u64;
-    command.driver.context_flags =
-        context_flags::EDPM_MODE | context_flags::DB_REC | context_flags::DPM_SIZES;
-    // SAFETY: the command's three parts are 8 bytes each, so it has no padding.
-    let bytes =
-        unsafe { slice::from_raw_parts(ptr::from_ref(&command).cast(), size_of_val(&command)) };
-
-    let mut device = fs::OpenOptions::new().read(true).write(true).open(node)?;
-    io::Write::write_all(&mut device, bytes)?;
-    let events = response.core.async_fd.try_into().map_err(io::Error::other)?;
-    // SAFETY: the kernel has just opened this descriptor for us, and nothing else knows it.
-    drop(unsafe { OwnedFd::from_raw_fd(events) });
-    Ok(response.driver)
 }

@@ -3,19 +3,20 @@
 //! The simulator and the provider must have been built: `cargo build --release --workspace`.
 
 mod overlap;
-mod pair;
 mod probe;
-mod queue;
+mod refusal;
 mod rerun;
 mod setting;
 mod setup;
 mod sim;
 
 pub use overlap::overlap;
-pub use pair::{Node, Pair, Side, errno_of, fill, pattern};
 pub use probe::{Counts, Cqe, Probe};
-pub use queue::{PATIENCE, Queue, ids, wait_for};
+pub use qedr_verbs::pair::{Node, Pair, Port, Setup, Side, Transport, cap};
+pub use qedr_verbs::testing::{PATIENCE, ids, inline_limit, pattern, wait_for};
+pub use qedr_verbs::{AnyCq as Queue, Interface};
+pub use refusal::{errno_of, fill};
 pub use rerun::Outcome;
 pub use setting::setting;
-pub use setup::{Interface, Setup, Transport, cap, everywhere, inline_limit};
+pub use setup::everywhere;
 pub use sim::{Kernel, Provider, Sim, built};

@@ -142,7 +142,7 @@ impl Probe {
 
     /// The model's name for a side's QP.
     pub fn qp_id(side: &Side) -> QpId {
-        QpId { adapter: side.ip.octets()[3] - 1, number: side.qp.number() }
+        QpId { adapter: u8::from(side.port.device == "qedr1"), number: side.qp.number() }
     }
 
     /// The model's name for a CQ of `node`.

@@ -1,8 +1,17 @@
-//! Connecting two QPs of one process.
+//! Connecting two QPs, in one process or one on each host.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
-use crate::{Context, Error, FULL_ACCESS, Qp, Result, cm, sys::*};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Context, Error, FULL_ACCESS, Qp, Result,
+    cm::{Id, Offer, sys::*},
+    sys::*,
+};
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug)]
@@ -67,98 +76,144 @@ impl Default for Link {
     }
 }
 
-/// A connection. On iWARP it keeps its QPs alive, and dropping it disconnects them.
+/// What an end's peer must know of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Address {
+    /// A RoCE QP.
+    Roce {
+        /// Its port's GID.
+        gid: [u8; 16],
+        /// Its number.
+        qp_num: u32,
+    },
+    /// An iWARP end, and the port on which it listens if it is the passive one.
+    Iwarp(SocketAddr),
+}
+
+/// An end's part in an iWARP connection. RoCE's two ends are alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It connects.
+    Active,
+    /// It listens, on a free port.
+    Passive,
+}
+
+/// One end on its way to a connection: by `ibv_modify_qp` on RoCE, through librdmacm on iWARP.
+///
+/// Each end is made, learns the other's [`address`](Self::address), [`start`](Self::start)s and
+/// [`finish`](Self::finish)es. On RoCE neither may send until both have started.
+#[derive(Debug)]
+pub struct Handshake<'a> {
+    end: End<'a>,
+    role: Role,
+    link: Link,
+    address: Address,
+    /// On iWARP: the listener until it has accepted, and otherwise the connection's identifier.
+    id: Option<Id>,
+}
+
+impl<'a> Handshake<'a> {
+    /// Moves the QP to INIT. A passive iWARP end starts to listen.
+    pub fn new(end: End<'a>, role: Role, link: &Link) -> Result<Self> {
+        end.qp.to_init(end.port, link)?;
+        let (address, id) = if end.context.is_iwarp() {
+            let ip = end.ip.ok_or(Error { call: "connect", errno: libc::EDESTADDRREQ })?;
+            let id = Id::new(RDMA_PS_TCP)?;
+            let port = if role == Role::Passive { id.listen((ip, 0).into())? } else { 0 };
+            (Address::Iwarp((ip, port).into()), Some(id))
+        } else {
+            let gid = end.context.query_gid(end.port, end.gid_index)?;
+            (Address::Roce { gid, qp_num: end.qp.number() }, None)
+        };
+        Ok(Self { end, role, link: *link, address, id })
+    }
+
+    /// What to tell the peer.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// On RoCE, moves the QP to RTR. On iWARP the active end sends its request, and the passive end
+    /// waits for that and accepts it.
+    pub fn start(&mut self, peer: Address) -> Result<()> {
+        let (End { qp, port, gid_index, .. }, link) = (self.end, &self.link);
+        let (id, from, to) = match (&mut self.id, self.address, peer) {
+            (None, _, Address::Roce { gid, qp_num }) => {
+                return qp.to_rtr(port, gid_index, gid, qp_num, link);
+            }
+            (Some(id), Address::Iwarp(from), Address::Iwarp(to)) => (id, from, to),
+            _ => return Err(Error { call: "connect", errno: libc::EPROTOTYPE }),
+        };
+        // SAFETY: the QP is live, and this field never changes.
+        let on_srq = !unsafe { (*qp.raw()).srq }.is_null();
+        let offer = Offer { qp_num: qp.number(), on_srq, link, data: &[] };
+        let timeout = link.patience;
+        if self.role == Role::Active {
+            id.resolve_addr(Some(from), to, timeout)?;
+            id.wait(RDMA_CM_EVENT_ADDR_RESOLVED, "resolving the peer's address", timeout)?;
+            id.resolve_route(timeout)?;
+            id.wait(RDMA_CM_EVENT_ROUTE_RESOLVED, "resolving the route", timeout)?;
+            return id.connect(offer);
+        }
+        let step = "waiting for the connection request";
+        let event = id.wait(RDMA_CM_EVENT_CONNECT_REQUEST, step, timeout)?;
+        let request = event.request.ok_or(Error { call: step, errno: libc::EPROTO })?;
+        // librdmacm makes this move for a QP that it owns.
+        qp.set_state(IBV_QPS_RTR)?;
+        request.accept(offer)?;
+        *id = request;
+        Ok(())
+    }
+
+    /// On RoCE, moves the QP to RTS. On iWARP, waits until the connection is established.
+    pub fn finish(self) -> Result<Connection> {
+        let patience = self.link.patience;
+        match &self.id {
+            Some(id) => {
+                id.wait(RDMA_CM_EVENT_ESTABLISHED, "establishing the connection", patience)?;
+            }
+            None => self.end.qp.to_rts(&self.link)?,
+        }
+        let qps = self.id.iter().map(|_| self.end.qp.clone()).collect();
+        Ok(Connection { ids: self.id.into_iter().collect(), qps, patience })
+    }
+}
+
+/// The ends of a connection that this process has. On iWARP it keeps their QPs alive, and dropping
+/// it disconnects them.
 #[derive(Debug)]
 #[must_use = "an iWARP connection ends when this is dropped"]
-pub struct Connection(Option<cm::Session>);
+pub struct Connection {
+    /// The active end's comes first.
+    ids: Vec<Id>,
+    qps: Vec<Qp>,
+    patience: Duration,
+}
 
 impl Connection {
-    /// On iWARP, closes the connection from its active end and waits until both ends know.
-    /// RoCE has no such step.
+    /// On iWARP, closes the connection and waits until its ends know. RoCE has no such step.
     pub fn disconnect(self) -> Result<()> {
-        self.0.map_or(Ok(()), cm::Session::disconnect)
+        let Some((closer, others)) = self.ids.split_first() else { return Ok(()) };
+        let heard = |id: &Id| id.wait(RDMA_CM_EVENT_DISCONNECTED, "disconnecting", self.patience);
+        closer.disconnect()?;
+        for other in others {
+            heard(other)?;
+            // The closer hears once this end has closed too, which it may have done already.
+            let _ = other.disconnect();
+        }
+        heard(closer).map(drop)
     }
 }
 
-/// Connects two QPs: by `ibv_modify_qp` on RoCE, and through librdmacm on iWARP, where `active`
-/// connects and `passive` listens on a free port.
+/// Connects two QPs of this process.
 pub fn connect(active: End<'_>, passive: End<'_>, link: &Link) -> Result<Connection> {
-    active.qp.to_init(active.port, link)?;
-    passive.qp.to_init(passive.port, link)?;
-    if active.context.is_iwarp() {
-        let ip = |end: End<'_>| end.ip.ok_or(Error { call: "connect", errno: libc::EDESTADDRREQ });
-        let (from, to) = ((active.qp, ip(active)?), (passive.qp, ip(passive)?));
-        return Ok(Connection(Some(cm::Session::establish(from, to, link)?)));
-    }
-    for (local, peer) in [(active, passive), (passive, active)] {
-        let gid = peer.context.query_gid(peer.port, peer.gid_index)?;
-        local.qp.to_rtr(local.port, local.gid_index, gid, peer.qp.number(), link)?;
-    }
-    active.qp.to_rts(link)?;
-    passive.qp.to_rts(link)?;
-    Ok(Connection(None))
-}
-
-impl Qp {
-    /// Moves to INIT.
-    pub fn to_init(&self, port: u8, link: &Link) -> Result<()> {
-        let attr = ibv_qp_attr {
-            qp_state: IBV_QPS_INIT,
-            port_num: port,
-            qp_access_flags: link.access,
-            ..Default::default()
-        };
-        self.modify(attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
-    }
-
-    /// Moves a RoCE QP from INIT to RTR, facing QP `peer_qp` at `peer_gid`.
-    pub fn to_rtr(
-        &self,
-        port: u8,
-        gid_index: u8,
-        peer_gid: [u8; 16],
-        peer_qp: u32,
-        link: &Link,
-    ) -> Result<()> {
-        let grh = ibv_global_route {
-            dgid: ibv_gid { raw: peer_gid },
-            sgid_index: gid_index,
-            hop_limit: 64,
-            ..Default::default()
-        };
-        let attr = ibv_qp_attr {
-            qp_state: IBV_QPS_RTR,
-            ah_attr: ibv_ah_attr { grh, is_global: 1, port_num: port, ..Default::default() },
-            path_mtu: link.mtu,
-            dest_qp_num: peer_qp,
-            rq_psn: link.psn,
-            max_dest_rd_atomic: link.reads,
-            min_rnr_timer: 12,
-            ..Default::default()
-        };
-        let path = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-        let responder = match self.kind() {
-            IBV_QPT_XRC_SEND => 0,
-            _ => IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-        };
-        self.modify(attr, path | responder)
-    }
-
-    /// Moves a RoCE QP from RTR to RTS.
-    pub fn to_rts(&self, link: &Link) -> Result<()> {
-        let attr = ibv_qp_attr {
-            qp_state: IBV_QPS_RTS,
-            sq_psn: link.psn,
-            timeout: link.timeout,
-            retry_cnt: link.retry,
-            rnr_retry: link.rnr_retry,
-            max_rd_atomic: link.reads,
-            ..Default::default()
-        };
-        let requester = match self.kind() {
-            IBV_QPT_XRC_RECV => 0,
-            _ => IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-        };
-        self.modify(attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | requester)
-    }
+    let mut active = Handshake::new(active, Role::Active, link)?;
+    let mut passive = Handshake::new(passive, Role::Passive, link)?;
+    active.start(passive.address())?;
+    passive.start(active.address())?;
+    let (mut both, passive) = (active.finish()?, passive.finish()?);
+    both.ids.extend(passive.ids);
+    both.qps.extend(passive.qps);
+    Ok(both)
 }

@@ -4,8 +4,9 @@
 //! may be dropped in any order. [`Object::raw`] gives the C pointer, and [`inline`] has the calls
 //! that `verbs.h` defines inline. Nothing here needs a symbol newer than rdma-core 33's.
 
+mod any_cq;
 mod batch;
-mod cm;
+pub mod cm;
 mod connect;
 mod context;
 mod cq;
@@ -14,12 +15,18 @@ mod error;
 pub mod inline;
 mod memory;
 mod object;
+pub mod pair;
 mod qp;
 mod request;
 mod srq;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod transitions;
+pub mod uverbs;
 
+pub use any_cq::{AnyCq, Interface};
 pub use batch::Batch;
-pub use connect::{Connection, End, Link, connect};
+pub use connect::{Address, Connection, End, Handshake, Link, Role, connect};
 pub use context::{AsyncEvent, Context, device_names};
 pub use cq::{ALL_WC_FIELDS, Channel, Cq, CqEx, Poll, Wc};
 pub use domain::{Pd, Td, Xrcd};

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 /// The Debian packages that building and running the workspace takes.
 pub const BUILD_PACKAGES: &[&str] =
-    &["gcc", "libc6-dev", "libclang-dev", "libibverbs-dev", "ibverbs-providers"];
+    &["gcc", "libc6-dev", "libclang-dev", "libibverbs-dev", "librdmacm-dev", "ibverbs-providers"];
 
 /// The repository's top directory.
 pub fn root() -> &'static Path {

@@ -80,7 +80,7 @@ impl Saboteur {
 
     /// Makes a node as [`Node::open`] does. The extended interface gets a thread domain as well.
     fn node(&mut self, like: &Node) -> (Node, Option<(Pd, Td)>) {
-        let Node { setup, ip, .. } = *like;
+        let (setup, send_ops, port) = (like.setup, like.send_ops, like.port.clone());
         let context = self.create(|| like.context.reopen());
         let mut pd = self.create(|| context.alloc_pd());
         let wrapped = (setup.interface == Interface::Extended).then(|| {
@@ -95,7 +95,20 @@ impl Saboteur {
         let xrcd = like.xrcd.as_ref().map(|_| self.create(|| context.open_xrcd(None)));
         let srq = self.create(|| setup.create_srq(&pd, xrcd.as_ref(), &recv_cq));
         let buffer = self.create(|| pd.buffer(setup.buffer, FULL_ACCESS));
-        (Node { setup, ip, context, pd, channel, send_cq, recv_cq, xrcd, srq, buffer }, wrapped)
+        let node = Node {
+            setup,
+            port,
+            context,
+            pd,
+            channel,
+            send_cq,
+            recv_cq,
+            xrcd,
+            srq,
+            buffer,
+            send_ops,
+        };
+        (node, wrapped)
     }
 
     fn side(&mut self, node: &Node, spec: QpSpec<'_>) -> Side {

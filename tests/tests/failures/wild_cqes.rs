@@ -89,10 +89,11 @@ fn feed(node: &Node, peer: &Node, probe: &Probe, seed: u64) -> usize {
         .map(|n| if n % 2 == 0 { Pair::between(node, peer) } else { Pair::between(peer, node) })
         .map(Pair::connected)
         .collect();
-    let ours =
-        |pair: &'_ Pair| if pair.a.ip == node.ip { pair.a.qp.number() } else { pair.b.qp.number() };
+    let ours = |pair: &'_ Pair| {
+        if pair.a.port.ip == node.port.ip { pair.a.qp.number() } else { pair.b.qp.number() }
+    };
     for pair in &pairs {
-        load(if pair.a.ip == node.ip { &pair.a } else { &pair.b }, &mut outstanding);
+        load(if pair.a.port.ip == node.port.ip { &pair.a } else { &pair.b }, &mut outstanding);
     }
     if let Some(srq) = &node.srq {
         outstanding.shared = fill(|id| srq.post_recv(&[RecvWr::new(id, [node.buffer.sge(0..8)])]));

@@ -28,12 +28,16 @@ fn establish(iwarp: bool, [a, b]: [u32; 2], listen_on: &str, connect_to: &str) -
     let (passive, request) = listener.request();
     assert_eq!(request, as_received(iwarp, b"may I?", 56));
     passive.accept(b, b"you may").unwrap();
-    let reply = active.expect(if iwarp { ESTABLISHED } else { CONNECT_RESPONSE });
+    let reply = active.expect(if iwarp {
+        RDMA_CM_EVENT_ESTABLISHED
+    } else {
+        RDMA_CM_EVENT_CONNECT_RESPONSE
+    });
     assert_eq!(reply.data, as_received(iwarp, b"you may", 196));
     if !iwarp {
-        active.establish();
+        active.establish().unwrap();
     }
-    passive.expect(ESTABLISHED);
+    passive.expect(RDMA_CM_EVENT_ESTABLISHED);
     (active, passive)
 }
 
@@ -48,10 +52,10 @@ fn private_data_passes_and_both_ends_see_a_disconnect() {
     ] {
         on_both_protocols(|iwarp, qps| {
             let (active, passive) = establish(iwarp, qps, listen_on, connect_to);
-            active.disconnect();
-            passive.expect(DISCONNECTED);
-            passive.disconnect();
-            active.expect(DISCONNECTED);
+            active.disconnect().unwrap();
+            passive.expect(RDMA_CM_EVENT_DISCONNECTED);
+            passive.disconnect().unwrap();
+            active.expect(RDMA_CM_EVENT_DISCONNECTED);
         });
     }
 }
@@ -61,7 +65,7 @@ fn an_end_that_vanishes_disconnects_the_other() {
     on_both_protocols(|iwarp, qps| {
         let (active, passive) = establish(iwarp, qps, "127.0.0.1:7000", "127.0.0.1:7000");
         drop(passive);
-        active.expect(DISCONNECTED);
+        active.expect(RDMA_CM_EVENT_DISCONNECTED);
     });
 }
 
@@ -70,8 +74,8 @@ fn a_reject_carries_private_data() {
     on_both_protocols(|iwarp, [qp, _]| {
         let listener = Id::listen("[::1]:7000").unwrap();
         let active = Id::connect("[::1]:7000", qp, b"").unwrap();
-        listener.request().0.reject(b"not today");
-        let Event { status, data, .. } = active.expect(REJECTED);
+        listener.request().0.reject(b"not today").unwrap();
+        let Event { status, data, .. } = active.expect(RDMA_CM_EVENT_REJECTED);
         assert_eq!(status, if iwarp { -libc::ECONNREFUSED } else { 28 });
         assert_eq!(data, as_received(iwarp, b"not today", 148));
     });
@@ -84,7 +88,10 @@ fn a_port_with_no_listener_refuses() {
         // Another port, another address, and another family.
         let strays = ["127.0.0.1:7002", "127.0.0.1:7000", "[::1]:7001"];
         for active in strays.map(|address| Id::connect(address, qp, b"").unwrap()) {
-            assert_eq!(active.expect(REJECTED).status, if iwarp { -libc::ECONNREFUSED } else { 8 });
+            assert_eq!(
+                active.expect(RDMA_CM_EVENT_REJECTED).status,
+                if iwarp { -libc::ECONNREFUSED } else { 8 }
+            );
         }
     });
 }
@@ -95,7 +102,7 @@ fn a_listener_that_goes_takes_its_unread_requests_along() {
         let listener = Id::listen("127.0.0.1:7000").unwrap();
         let active = Id::connect("127.0.0.1:7000", qp, b"").unwrap();
         drop(listener);
-        active.expect(REJECTED);
+        active.expect(RDMA_CM_EVENT_REJECTED);
     });
 }
 
@@ -105,7 +112,10 @@ fn bad_addresses_and_oversized_data_are_refused() {
         let _listener = Id::listen("127.0.0.1:7000").unwrap();
         assert_eq!(Id::listen("127.0.0.1:7000").err(), Some(libc::EADDRINUSE));
         assert_eq!(Id::listen("127.0.0.3:7000").err(), Some(libc::ENODEV));
-        assert_eq!(Id::resolve("127.0.0.3:7000").expect(ADDR_ERROR).status, -libc::EHOSTUNREACH);
+        assert_eq!(
+            Id::resolve("127.0.0.3:7000").expect(RDMA_CM_EVENT_ADDR_ERROR).status,
+            -libc::EHOSTUNREACH
+        );
         let oversized = Id::connect("127.0.0.1:7000", qp, &[1; 57]);
         assert_eq!(oversized.err(), (!iwarp).then_some(libc::EINVAL));
     });

@@ -1,32 +1,20 @@
 //! The simulated kernel's answers, its event files, and the control calls on it.
 
-use std::{fs::File, io::Write, ptr::null_mut, time::Duration};
+use std::{ptr::null_mut, time::Duration};
 
 use qedr_sim_control::{
     Call, Live,
     model::{AsyncKind, Object, Probe, Reply},
 };
 use qedr_tests::{Kernel, PATIENCE, Pair, Setup, Sim, cap};
-use qedr_verbs::{Context, FULL_ACCESS, QpSpec, sys::*};
+use qedr_verbs::{Context, FULL_ACCESS, QpSpec, sys::*, uverbs};
 
 use crate::control;
 
 /// The driver's part of the answer to GET_CONTEXT with all three flags. Bytes that the kernel
 /// leaves alone are 0xee.
 fn context_response() -> Vec<u8> {
-    let mut response = vec![0xee; 8 + 56];
-    let address = response.as_mut_ptr() as u64;
-    let (command, in_words, out_words, flags) = (0u32, 6u16, 16u16, 7u64);
-    let request = [
-        &command.to_ne_bytes()[..],
-        &in_words.to_ne_bytes(),
-        &out_words.to_ne_bytes(),
-        &address.to_ne_bytes(),
-        &flags.to_ne_bytes(),
-    ];
-    let mut device = File::options().write(true).open("/dev/infiniband/uverbs0").unwrap();
-    device.write_all(&request.concat()).unwrap();
-    response.split_off(8)
+    uverbs::query_context("/dev/infiniband/uverbs0", [0xee_u8; 56]).unwrap().to_vec()
 }
 
 #[test]

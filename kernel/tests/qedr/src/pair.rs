@@ -1,84 +1,75 @@
-//! Two QPs, one on each adapter, through libibverbs and the provider under test.
+//! The guest's adapters as nodes and pairs, and waiting for what they must do.
 
 use crate::rig::ADDRESSES;
 use anyhow::{Context as _, Result, ensure};
-use qedr_verbs::{
-    AsyncEvent, Buffer, Channel, Connection, Context, Cq, End, FULL_ACCESS, Link, Object, Pd, Qp,
-    QpSpec, Resource, SendWr, Srq, Wc, connect, sys::*,
-};
-use std::net::IpAddr;
+use qedr_verbs::pair::{Node, Pair, Port, Setup, Side, cap};
+use qedr_verbs::{AsyncEvent, Link, Object, Resource, SendWr, Wc, sys::*};
 use std::time::{Duration, Instant};
 
-/// The size of each side's buffer: several pages, so that a transfer walks a page list.
+/// The size of each node's buffer: several pages, so that a transfer walks a page list.
 pub const BUFFER: usize = 5 * 4096;
 /// How long to wait for what must come.
 pub const PATIENCE: Duration = Duration::from_secs(120);
-/// The size of a QP, unless a test needs more.
-pub const CAPS: ibv_qp_cap = ibv_qp_cap {
-    max_send_wr: 16,
-    max_recv_wr: 16,
-    max_send_sge: 2,
-    max_recv_sge: 2,
-    max_inline_data: 64,
-};
 
-/// One adapter's objects, but for QPs.
-pub struct Side {
-    pub context: Context,
-    pub pd: Pd,
-    pub channel: Channel,
-    pub cq: Cq,
-    pub buffer: Buffer,
-    address: IpAddr,
+/// Small RC QPs, whose sends and receives complete on one CQ. Change fields with `..`.
+pub fn small() -> Setup {
+    let link = Link { patience: PATIENCE, ..Link::default() };
+    let cap = cap(16, 2, 64);
+    Setup { cap, cq_entries: 32, one_cq: true, buffer: BUFFER, link, ..Setup::default() }
 }
 
-impl Side {
-    /// On `qedr0` and on `qedr1`.
-    pub fn both() -> Result<(Self, Self)> {
-        Ok((Self::new(0)?, Self::new(1)?))
-    }
+/// Where `qedrN` is.
+pub fn port(adapter: usize) -> Result<Port> {
+    let ip = Some(ADDRESSES[adapter].parse()?);
+    Ok(Port { device: format!("qedr{adapter}"), gid_index: 0, ip })
+}
 
-    /// On `qedrN`.
-    pub fn new(adapter: usize) -> Result<Self> {
-        let context = Context::open(&format!("qedr{adapter}"))?;
-        let (pd, channel) = (context.alloc_pd()?, context.create_channel()?);
-        let (cq, buffer) =
-            (context.create_cq(32, Some(&channel))?, pd.buffer(BUFFER, FULL_ACCESS)?);
-        Ok(Self { context, pd, channel, cq, buffer, address: ADDRESSES[adapter].parse()? })
-    }
+/// Opens `qedrN`.
+pub fn node(adapter: usize, setup: Setup) -> Result<Node> {
+    Ok(Node::new(port(adapter)?, &setup)?)
+}
 
-    /// An RC QP that takes its receives from `srq`, if there is one.
-    pub fn qp(&self, srq: Option<&Srq>) -> Result<Qp> {
-        Ok(QpSpec { srq, ..QpSpec::rc(&self.pd, &self.cq, CAPS) }.create()?.0)
-    }
+/// A new connection between two nodes.
+pub fn join(a: &Node, b: &Node) -> Result<Pair> {
+    Ok(Pair::create(a, b)?.connect()?)
+}
 
-    /// Connects `ours` to `theirs`, which is `peer`'s.
-    pub fn connect(&self, ours: &Qp, peer: &Self, theirs: &Qp) -> Result<Connection> {
-        let active = End::new(&self.context, ours).at(self.address);
-        let passive = End::new(&peer.context, theirs).at(peer.address);
-        Ok(connect(active, passive, &Link { patience: PATIENCE, ..Link::default() })?)
-    }
+/// A connection from `qedr0` to `qedr1`.
+pub fn pair(setup: Setup) -> Result<Pair> {
+    join(&node(0, setup)?, &node(1, setup)?)
+}
 
+/// Closes a pair's connection, and waits until both ends know.
+pub fn disconnect(pair: Pair) -> Result<()> {
+    Ok(pair.connection.context("the pair is not connected")?.disconnect()?)
+}
+
+/// What a test waits for.
+pub trait Expect {
     /// Waits for the next completion, which must be the success of request `id`.
-    pub fn completion(&self, id: u64) -> Result<Wc> {
-        let wc = wait_for("a completion", || Ok(self.cq.poll(1)?.pop()))?;
+    fn completion(&self, id: u64) -> Result<Wc>;
+
+    /// Posts `request`, and waits until it has succeeded.
+    fn perform(&self, request: SendWr<'_>) -> Result<()>;
+
+    /// Checks that the adapter has raised `kind` for `object`, and that it has reached us.
+    fn expect_event<T: Resource>(&self, kind: ibv_event_type, object: &Object<T>) -> Result<()>;
+}
+
+impl Expect for Side {
+    fn completion(&self, id: u64) -> Result<Wc> {
+        let wc = wait_for("a completion", || Ok(self.send_cq.try_take(1)?.pop()))?;
         ensure!(wc.is_ok() && wc.id == id, "request {id} got {}: {wc:?}", wc.status_text());
         Ok(wc)
     }
 
-    /// Posts `request` to `qp`, and waits until it has succeeded.
-    pub fn perform(&self, qp: &Qp, request: SendWr<'_>) -> Result<()> {
-        let id = request.raw().wr_id;
-        qp.post_send(&[request])?;
+    fn perform(&self, request: SendWr<'_>) -> Result<()> {
+        let id = request.id;
+        self.try_post(&[request])?;
         self.completion(id).map(drop)
     }
 
-    /// Checks that the adapter has raised `kind` for `object`, and that it has reached us.
-    pub fn expect_event<T: Resource>(
-        &self,
-        kind: ibv_event_type,
-        object: &Object<T>,
-    ) -> Result<()> {
+    fn expect_event<T: Resource>(&self, kind: ibv_event_type, object: &Object<T>) -> Result<()> {
         // Destroying anything makes the stand-in deliver what is pending, so no wait is needed.
         drop(self.context.create_cq(1, None)?);
         let mut events = Vec::new();
@@ -88,24 +79,6 @@ impl Side {
         let expected = AsyncEvent { kind, element: object.raw().addr() };
         ensure!(events.contains(&expected), "event {kind} did not come; there were {events:?}");
         Ok(())
-    }
-}
-
-/// Two sides with an RC connection.
-pub struct Pair {
-    pub connection: Connection,
-    pub a: Side,
-    pub b: Side,
-    pub a_qp: Qp,
-    pub b_qp: Qp,
-}
-
-impl Pair {
-    /// From `qedr0` to `qedr1`.
-    pub fn new() -> Result<Self> {
-        let (a, b) = Side::both()?;
-        let (a_qp, b_qp) = (a.qp(None)?, b.qp(None)?);
-        Ok(Self { connection: a.connect(&a_qp, &b, &b_qp)?, a, b, a_qp, b_qp })
     }
 }
 

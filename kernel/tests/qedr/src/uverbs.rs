@@ -2,15 +2,12 @@
 
 use crate::memory::Pages;
 use kernel_abi::*;
-use qedr_verbs::sys::*;
+pub use qedr_verbs::uverbs::ALL_CONTEXT_FLAGS;
+use qedr_verbs::{sys::*, uverbs};
 use std::fs::File;
-use std::io::{self, Write};
-use std::{ptr, slice};
+use std::io;
 use zerocopy::{Immutable, IntoBytes};
 
-/// Every flag of a context that the kernel knows.
-pub const ALL_CONTEXT_FLAGS: u32 =
-    context_flags::EDPM_MODE | context_flags::DB_REC | context_flags::DPM_SIZES;
 /// An address at which nothing is mapped.
 pub const UNMAPPED: u64 = 0x1000;
 
@@ -23,7 +20,7 @@ pub struct Device(pub File);
 impl Device {
     /// Opens it, with no context yet.
     pub fn open() -> io::Result<Self> {
-        File::options().read(true).write(true).open("/dev/infiniband/uverbs0").map(Self)
+        uverbs::open("/dev/infiniband/uverbs0").map(Self)
     }
 
     /// Opens it, with a context.
@@ -41,21 +38,8 @@ impl Device {
         core: Request,
         driver: impl IntoBytes + Immutable,
     ) -> Response<Core, Driver> {
-        // SAFETY: the kernel's structs have no padding.
-        let core = unsafe { slice::from_raw_parts((&raw const core).cast(), size_of::<Request>()) };
-        let mut response = vec![0u8; size_of::<Core>() + size_of::<Driver>()];
-        let mut body = [core, driver.as_bytes()].concat();
-        if !response.is_empty() {
-            let address = response.as_mut_ptr().expose_provenance() as u64;
-            body[..8].copy_from_slice(address.as_bytes());
-        }
-        let words = [8 + body.len(), response.len()].map(|len| u16::try_from(len / 4).unwrap_or(0));
-        (&self.0).write_all(&[command.as_bytes(), words.as_bytes(), &body].concat())?;
-        let (core, driver) = response.split_at(size_of::<Core>());
-        // SAFETY: the parts have the types' sizes, and any bytes are valid for them.
-        Ok(unsafe {
-            (ptr::read_unaligned(core.as_ptr().cast()), ptr::read_unaligned(driver.as_ptr().cast()))
-        })
+        // SAFETY: these tests send only the kernel's types, and post nothing to memory they name.
+        unsafe { uverbs::command(&self.0, command, (core, driver), Default::default()) }
     }
 
     /// Sends a command that has no response and no part for the driver.

@@ -35,7 +35,8 @@ pub fn test(build: &Build) -> Result<()> {
 
 fn aarch64(sh: &Shell, build: &Build) -> Result<()> {
     let debian = build.scratch(sh, "arm64")?;
-    let packages = ["libibverbs1", "libibverbs-dev", "libnl-3-200", "libnl-route-3-200"];
+    let packages =
+        ["libibverbs1", "libibverbs-dev", "librdmacm-dev", "libnl-3-200", "libnl-route-3-200"];
     Archive::open_foreign(sh, &suite(sh)?, "arm64")?.unpack(sh, &packages, &debian)?;
     let libraries = ["usr/lib", "lib"].map(|lib| debian.join(lib).join("aarch64-linux-gnu"));
     let path = libraries.each_ref().map(|dir| dir.display().to_string()).join(":");

@@ -2,7 +2,7 @@
 
 use super::refused;
 use crate::memory::{PAGE, Pages};
-use crate::pair::Side;
+use crate::pair::{node, small};
 use crate::rig::Rig;
 use crate::uverbs::{Basics, Device, UNMAPPED};
 use anyhow::{Context, Result, bail, ensure};
@@ -117,8 +117,8 @@ pub fn xrc_srq_undone(rig: &Rig) -> Result<()> {
 
 /// A move to RTR that the firmware fails can be made again.
 pub fn modify_again(rig: &Rig) -> Result<()> {
-    let (side, link) = (Side::new(0)?, Link::default());
-    let (qp, gid) = (side.qp(None)?, side.context.query_gid(1, 0)?);
+    let (side, link) = (node(0, small())?, Link::default());
+    let (qp, gid) = (side.spec().create()?.0, side.context.query_gid(1, 0)?);
     qp.to_init(1, &link)?;
     rig.fail("modify_qp", 0)?;
     match qp.to_rtr(1, 0, gid, qp.number(), &link) {
@@ -131,9 +131,9 @@ pub fn modify_again(rig: &Rig) -> Result<()> {
 
 /// An iWARP QP on an SRQ has one recovery record, its SQ's.
 pub fn srq_doorbell(rig: &Rig) -> Result<()> {
-    let side = Side::new(0)?;
+    let side = node(0, small())?;
     let ((srq, _), before) = (side.pd.create_srq(8, 1)?, rig.counter("records")?);
-    let _qp = side.qp(Some(&srq))?;
+    let _qp = qedr_verbs::QpSpec { srq: Some(&srq), ..side.spec() }.create()?;
     let added = rig.counter("records")? - before;
     let offset = rig.latest("add_record")?.get::<usize>("doorbell")? % PAGE;
     ensure!(added == 1, "the QP has {added} records, the last at doorbell offset {offset}");

@@ -1,9 +1,10 @@
 //! Registering memory.
 
 use crate::memory::{self, PAGE, PERIOD, Pages};
-use crate::pair::{Pair, Side, pattern};
+use crate::pair::{Expect, node, pair, pattern, small};
 use crate::rig::Rig;
 use anyhow::{Context, Result, bail, ensure};
+use qedr_verbs::pair::{Node, Pair};
 use qedr_verbs::{FULL_ACCESS, Op, Remote, SendWr};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use std::fs::{self, File};
@@ -12,7 +13,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 /// Checks that registering 16 pages fails with `errno`.
-fn registration_fails(side: &Side, errno: i32) -> Result<()> {
+fn registration_fails(side: &Node, errno: i32) -> Result<()> {
     match side.pd.buffer(16 * PAGE, FULL_ACCESS) {
         Err(error) if error.errno == errno => Ok(()),
         other => bail!("the registration gave {other:?}"),
@@ -20,11 +21,11 @@ fn registration_fails(side: &Side, errno: i32) -> Result<()> {
 }
 
 /// Writes `len` patterned bytes from `pair.a` to `target`, and reads them back.
-fn write_and_read(Pair { a, a_qp, .. }: &Pair, target: Remote, len: usize) -> Result<Vec<u8>> {
+fn write_and_read(Pair { a, .. }: &Pair, target: Remote, len: usize) -> Result<Vec<u8>> {
     let bytes = pattern(9, len);
     a.buffer.write(0, &bytes);
-    a.perform(a_qp, SendWr::new(1, Op::Write(target), [a.buffer.sge(0..len)]))?;
-    a.perform(a_qp, SendWr::new(2, Op::Read(target), [a.buffer.sge(len..2 * len)]))?;
+    a.perform(SendWr::new(1, Op::Write(target), [a.buffer.sge(0..len)]))?;
+    a.perform(SendWr::new(2, Op::Read(target), [a.buffer.sge(len..2 * len)]))?;
     ensure!(a.buffer.read(len..2 * len) == bytes, "the wrong bytes came back");
     Ok(bytes)
 }
@@ -33,7 +34,7 @@ fn write_and_read(Pair { a, a_qp, .. }: &Pair, target: Remote, len: usize) -> Re
 pub fn partial_list(rig: &Rig) -> Result<()> {
     // One table for the top level, and 17 of 512 entries below it.
     let (count, tables) = (8200, 18);
-    let (pages, pair) = (Pages::repeating(count)?, Pair::new()?);
+    let (pages, pair) = (Pages::repeating(count)?, pair(small())?);
     rig.fail_allocation(tables + 3)?;
     // SAFETY: the pages outlive the region, and no reference to them exists.
     let mr =
@@ -50,13 +51,13 @@ pub fn partial_list(rig: &Rig) -> Result<()> {
 
 /// There is no memory for the page list.
 pub fn no_list(rig: &Rig) -> Result<()> {
-    let side = Side::new(0)?;
+    let side = node(0, small())?;
     rig.fail_allocation(1)?;
     registration_fails(&side, libc::ENOMEM)
 }
 
 /// Each of the firmware's two calls fails.
-fn firmware_refuses(rig: &Rig, side: &Side) -> Result<()> {
+fn firmware_refuses(rig: &Rig, side: &Node) -> Result<()> {
     ["alloc_tid", "register_tid"].iter().try_for_each(|call| {
         rig.fail(call, 0)?;
         registration_fails(side, libc::EIO)
@@ -71,7 +72,7 @@ fn pinned_kib() -> Result<u64> {
 
 /// No failure leaves a page pinned.
 pub fn unpinned(rig: &Rig) -> Result<()> {
-    let side = Side::new(0)?;
+    let side = node(0, small())?;
     let before = pinned_kib()?;
     firmware_refuses(rig, &side)?;
     let left = pinned_kib()? - before;
@@ -82,7 +83,7 @@ pub fn unpinned(rig: &Rig) -> Result<()> {
 
 /// No failure leaks a page list, which the rig checks at the end.
 pub fn spare_list(rig: &Rig) -> Result<()> {
-    firmware_refuses(rig, &Side::new(0)?)
+    firmware_refuses(rig, &node(0, small())?)
 }
 
 /// Makes all of `file` a dma-buf.
@@ -101,7 +102,7 @@ fn udmabuf(file: &File) -> Result<OwnedFd> {
 
 /// A peer writes and reads part of a udmabuf, which starts and ends inside a page.
 pub fn dma_buf(rig: &Rig) -> Result<()> {
-    let (pair, file) = (Pair::new()?, memory::memory_file(8 * PAGE)?);
+    let (pair, file) = (pair(small())?, memory::memory_file(8 * PAGE)?);
     let buffer = udmabuf(&file)?;
     let (offset, len, iova) = (2 * PAGE + 100, 2 * PAGE, 0x7000_0000 + 100);
     let register =

@@ -1,12 +1,11 @@
 //! Waiting for completions.
 
 use std::{
-    ops::Deref,
     thread,
     time::{Duration, Instant},
 };
 
-use qedr_verbs::{Cq, CqEx, Wc, sys::*};
+use crate::{AnyCq, Wc, sys::*};
 
 /// How long to wait for something that must happen, however busy the machine is.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -29,34 +28,11 @@ pub fn ids(completions: &[Wc]) -> Vec<u64> {
     completions.iter().map(|wc| wc.id).collect()
 }
 
-/// A CQ, polled through the interface that it was made for.
-#[derive(Clone, Debug)]
-pub enum Queue {
-    /// From `ibv_create_cq`.
-    Classic(Cq),
-    /// From `ibv_create_cq_ex`.
-    Extended(CqEx),
-}
-
-impl Deref for Queue {
-    type Target = Cq;
-
-    fn deref(&self) -> &Cq {
-        match self {
-            Self::Classic(cq) => cq,
-            Self::Extended(cq) => cq,
-        }
-    }
-}
-
-impl Queue {
+impl AnyCq {
     /// One poll, for up to `most` completions.
+    #[track_caller]
     pub fn take(&self, most: usize) -> Vec<Wc> {
-        match self {
-            Self::Classic(cq) => cq.poll(most),
-            Self::Extended(cq) => cq.poll_ex(most),
-        }
-        .unwrap()
+        self.try_take(most).unwrap()
     }
 
     /// Everything that is there now.
