@@ -3,11 +3,11 @@
 use crate::dpm::Dpm;
 use crate::loaded::Server;
 use crate::output::row;
+use crate::sysfs::{self, entries, read};
 use qedr_verbs::Context;
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 /// How a `modalias` starts for QLogic's PCI vendor number.
 const QLOGIC: &str = "pci:v00001077d0000";
@@ -52,9 +52,8 @@ pub struct Adapter {
 pub fn find_all() -> Vec<Adapter> {
     // With no RDMA support in the kernel libibverbs fails, and sysfs lists nothing either.
     let served = qedr_verbs::device_names().unwrap_or_default();
-    let mut adapters: Vec<_> = entries(&sysfs().join("class/infiniband"))
-        .filter_map(|directory| Adapter::examine(&directory, &served))
-        .collect();
+    let mut adapters: Vec<_> =
+        sysfs::devices().filter_map(|directory| Adapter::examine(&directory, &served)).collect();
     adapters.sort_by_key(|adapter| (adapter.name.len(), adapter.name.clone()));
     adapters
 }
@@ -68,8 +67,7 @@ pub struct Census {
 
 /// Sorts the RDMA devices by sysfs alone, which needs no provider and no permission.
 pub fn census() -> Census {
-    let (ours, others): (Vec<_>, Vec<_>) =
-        entries(&sysfs().join("class/infiniband")).partition(|device| is_fastlinq(device));
+    let (ours, others): (Vec<_>, Vec<_>) = sysfs::devices().partition(|device| is_fastlinq(device));
     let name = |device: &PathBuf| Some(device.file_name()?.to_string_lossy().into_owned());
     let mut others: Vec<_> = others.iter().filter_map(name).collect();
     others.sort();
@@ -78,7 +76,7 @@ pub fn census() -> Census {
 
 /// Whether the RDMA device with this sysfs directory is a FastLinQ. Soft-RoCE on a FastLinQ
 /// interface can have its PCI id, and names that interface as its `parent`.
-fn is_fastlinq(device: &Path) -> bool {
+pub fn is_fastlinq(device: &Path) -> bool {
     let pci_id = read(&device.join("device/modalias")).and_then(|alias| fastlinq_id(&alias));
     pci_id.is_some() && !device.join("parent").exists()
 }
@@ -86,10 +84,10 @@ fn is_fastlinq(device: &Path) -> bool {
 /// What to tell the user when there are none.
 pub fn why_none() -> &'static str {
     let is_bound = |entry: PathBuf| entry.join("vendor").exists();
-    if !entries(&sysfs().join("bus/pci/drivers/qede")).any(is_bound) {
+    if !entries(&sysfs::path("bus/pci/drivers/qede")).any(is_bound) {
         "no FastLinQ adapter was found; to try qedr-rs without one, put \"qedr-sim run --\" \
          before the command"
-    } else if sysfs().join("module/qedr").exists() {
+    } else if sysfs::path("module/qedr").exists() {
         "a FastLinQ card is here, but it has no RDMA device; turn RDMA on in its firmware setup"
     } else {
         "a FastLinQ card is here, but its RDMA driver is not loaded; run \"modprobe qedr\""
@@ -151,7 +149,7 @@ fn fastlinq_id(modalias: &str) -> Option<String> {
 
 /// The character device of the adapter `name`, or why there is none to use.
 fn device_node(name: &str) -> Result<PathBuf, String> {
-    let directory = entries(&sysfs().join("class/infiniband_verbs"))
+    let directory = entries(&sysfs::path("class/infiniband_verbs"))
         .find(|directory| read(&directory.join("ibdev")).as_deref() == Some(name))
         .ok_or("the kernel gives programs no access to it; run \"modprobe ib_uverbs\"")?;
     let version = read(&directory.join("abi_version")).unwrap_or_default();
@@ -160,17 +158,4 @@ fn device_node(name: &str) -> Result<PathBuf, String> {
         return Err(format!("its kernel driver has ABI version {version}, not {known}"));
     }
     Ok(Path::new("/dev/infiniband").join(directory.file_name().unwrap_or_default()))
-}
-
-/// Where libibverbs takes sysfs to be.
-fn sysfs() -> PathBuf {
-    env::var_os("SYSFS_PATH").unwrap_or("/sys".into()).into()
-}
-
-fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn read(attribute: &Path) -> Option<String> {
-    Some(fs::read_to_string(attribute).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }

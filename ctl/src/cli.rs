@@ -25,8 +25,8 @@ pub enum Command {
     /// Show the adapters and which provider serves each
     ///
     /// Opens each FastLinQ adapter as any verbs program would, and says why if qedr-rs does not
-    /// serve it. Also shows the rdma-core generation, the DPM modes and windows that the kernel
-    /// grants, and the locked-memory limit.
+    /// serve it. Also shows the rdma-core generation, the locked-memory limit, and each adapter's
+    /// DPM, MTU, atomics, GIDs and kernel patches. Warns of known faults, with the cure for each.
     Status,
     /// Make every verbs program use qedr-rs (needs root)
     ///

@@ -21,6 +21,9 @@ pub struct Dpm {
     pub legacy_limit: Option<u16>,
     /// How many bursts can be under way at once.
     pub windows: u16,
+    /// Whether the kernel is recent enough to grant every form.
+    #[serde(skip)]
+    pub knows_all_forms: bool,
 }
 
 impl Dpm {
@@ -28,8 +31,9 @@ impl Dpm {
     pub fn query(node: &Path, protocol: Protocol) -> io::Result<Self> {
         // An older kernel leaves the end of the response as it is, which means no DPM.
         let response = uverbs::query_context(node, AllocContextResponse::default())?;
+        let reports_sizes = response.dpm_flags & dpm_flags::SIZES_SET != 0;
         let limit = |flag: u8, reported: u16, default: u16| {
-            let is_reported = response.dpm_flags & dpm_flags::SIZES_SET != 0 && reported != 0;
+            let is_reported = reports_sizes && reported != 0;
             (response.dpm_flags & flag != 0).then_some(if is_reported { reported } else { default })
         };
         let (enhanced, legacy) = match protocol {
@@ -40,6 +44,23 @@ impl Dpm {
             enhanced_limit: limit(enhanced, response.edpm_limit_size, kernel_abi::EDPM_MAX_SIZE),
             legacy_limit: limit(legacy, response.ldpm_limit_size, kernel_abi::LDPM_MAX_SIZE),
             windows: if response.wids_enabled == 0 { 1 } else { response.wid_count.max(1) },
+            knows_all_forms: reports_sizes,
+        })
+    }
+
+    /// Whether any form is granted.
+    pub fn is_on(self) -> bool {
+        self.enhanced_limit.is_some() || self.legacy_limit.is_some()
+    }
+
+    /// Why none is, with the cure. A recent kernel has only the one reason to say no.
+    pub fn why_off(self) -> Option<&'static str> {
+        (!self.is_on()).then_some(if self.knows_all_forms {
+            "the doorbell BAR is too small for a window for each CPU; enlarge it in the \
+             adapter's NVRAM"
+        } else {
+            "the kernel's qedr is too old to grant it, or the doorbell BAR is too small; upgrade \
+             the kernel first"
         })
     }
 }

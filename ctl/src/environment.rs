@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// What parts the names in `RDMAV_DRIVERS`.
-pub const DRIVER_SEPARATORS: [char; 2] = [':', ';'];
+const DRIVER_SEPARATORS: [char; 2] = [':', ';'];
 /// Old releases of UCX, such as 1.13, would warn in every process that they have no fence mode.
 const QUIET_UCX: (&str, &str) = ("UCX_WARN_UNUSED_ENV_VARS", "n");
 
@@ -32,6 +32,12 @@ pub struct Environment {
 pub fn drivers() -> Option<(&'static str, String)> {
     let variable = |name| Some((name, env::var(name).ok()?));
     ["RDMAV_DRIVERS", "IBV_DRIVERS"].into_iter().find_map(variable)
+}
+
+/// The FastLinQ provider that the environment has libibverbs load first, and its name there.
+pub fn first_provider(drivers: &str) -> Option<(Provider, &[u8])> {
+    let mut names = drivers.split(DRIVER_SEPARATORS).map(str::as_bytes);
+    names.find_map(|name| Some((Provider::named(name)?, name)))
 }
 
 /// Works them out, from this process's own environment.

@@ -14,6 +14,7 @@ mod output;
 mod site;
 mod status;
 mod switch;
+mod sysfs;
 mod system;
 mod tree;
 mod ucx;

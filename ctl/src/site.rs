@@ -44,6 +44,17 @@ impl Site {
         }
     }
 
+    /// The advice to switch it on.
+    pub fn how_to_enable(&self) -> String {
+        match self.prefix.as_ref().map(|prefix| prefix.to_string_lossy()) {
+            None => "run \"qedrctl enable\" as root".to_owned(),
+            Some(prefix) => {
+                let quoted = shlex::try_quote(&prefix).unwrap_or_default();
+                format!("run \"qedrctl enable --prefix {quoted}\"")
+            }
+        }
+    }
+
     fn etc(&self) -> PathBuf {
         self.prefix.as_deref().unwrap_or(Path::new("/")).join("etc")
     }

@@ -26,7 +26,7 @@ pub struct System {
 /// The libibverbs that this process has.
 #[derive(Debug, Serialize)]
 pub struct RdmaCore {
-    library: String,
+    pub library: String,
     /// The first and last release with its layout.
     releases: Option<[u32; 2]>,
     pub abi: Option<u32>,

@@ -1,7 +1,7 @@
 //! Why libibverbs did not give an adapter to our provider, found by retracing its steps.
 
 use crate::config::{self, syntax};
-use crate::environment::DRIVER_SEPARATORS;
+use crate::environment::first_provider;
 use crate::files::bytes;
 use crate::library::{Library, Provider, with_suffix};
 use crate::loaded;
@@ -24,8 +24,7 @@ pub fn why_not_ours(
 }
 
 fn in_environment(tree: &Tree, abi: u32, name: &str, value: &str) -> Option<String> {
-    let mut drivers = value.split(DRIVER_SEPARATORS).map(str::as_bytes);
-    match drivers.find_map(|driver| Some((Provider::named(driver)?, driver)))? {
+    match first_provider(value)? {
         (Provider::Stock, _) => Some(format!("{name}={value} puts stock first; unset it")),
         (Provider::Ours, driver) => in_library(tree, abi, driver),
     }
@@ -58,7 +57,7 @@ fn in_files(site: &Site, abi: u32) -> String {
         }
         _ => "qedr-rs is not enabled".to_owned(),
     };
-    format!("{cause}; run \"qedrctl enable\" as root")
+    format!("{cause}; {}", site.how_to_enable())
 }
 
 /// What keeps libibverbs from loading our library under the name `driver`.

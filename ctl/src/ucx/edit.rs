@@ -61,6 +61,11 @@ pub fn remove(file: &File) -> Change {
     }
 }
 
+/// Whether `text` has any of our lines.
+pub fn has_added_lines(text: &[u8]) -> bool {
+    split(text).0 != text
+}
+
 /// `text` without our lines, and what they say was made for them.
 fn split(text: &[u8]) -> (Vec<u8>, Made) {
     let settings = SETTINGS.iter().map(|setting| format!("{}={}", setting.name, setting.value));

@@ -22,9 +22,66 @@ fn it_shows_what_each_kernel_grants() {
             let dpm = &adapter["dpm"];
             let limits = [&dpm["enhanced_limit"], &dpm["legacy_limit"]];
             assert_eq!(limits, [&json!(enhanced), &json!(legacy)], "{sim:?}");
+            let why = adapter["why_no_dpm"].as_str();
+            assert_eq!(why.is_none(), enhanced.is_some() || legacy.is_some());
+            let may_be_old = matches!(sim.kernel, Kernel::NoDpmFlag | Kernel::DpmEnabled);
+            assert!(why.is_none_or(|why| why.contains("too old") == may_be_old), "{why:?}");
             assert!(sim.kernel != Kernel::Current || dpm["windows"] == 8, "{dpm}");
         }
     }
+}
+
+#[test]
+fn it_shows_the_port_and_the_patches() {
+    let plain = qedrctl(&Sim::new(), "status").exited(0).said("qedr patches  none");
+    let plain = plain.said("1024 for RDMA, 1500 on the interface").said("Atomics       yes");
+    plain.said("127.0.0.2, RoCE v2, qede1");
+    qedrctl(&Sim::new().options(["--no-atomics"]), "status").said("no: the PCIe path");
+    qedrctl(&Sim::new().iwarp(), "status").said("no, not on iWARP");
+
+    let patched = r#"(cd "$SYSFS_PATH"; printf 'dma-buf\nhuge-pages\n' > class/infiniband/qedr1/patches
+        mkdir -p module/qed/parameters; echo counters > module/qed/parameters/patches)"#;
+    let report = Machine::new().shell(&format!("{patched}; qedrctl status --json")).json();
+    let expected = json!({ "qedr": ["dma-buf", "huge-pages"], "qed": ["counters"] });
+    assert_eq!(report["adapters"][1]["patches"], expected);
+}
+
+/// The kinds of warning after the shell commands `setup`, which run in the simulated sysfs.
+fn warnings(machine: &Machine, setup: &str) -> String {
+    let script = format!(r#"top=$PWD; cd "$SYSFS_PATH/class"; {setup} >&2; qedrctl status --json"#);
+    let report = machine.shell(&script).json();
+    let warnings = report["warnings"].as_array().unwrap().iter();
+    warnings.map(|warning| warning["kind"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn each_warning_comes_with_its_cause_and_goes_with_its_cure() {
+    let machine = Machine::new();
+    let always = "firmware-srqs firmware-reads stale-dpm";
+    let with = |setup: &str| warnings(&machine, setup).replace(always, "").trim().to_owned();
+    assert_eq!(warnings(&machine, "true"), format!("{always} ucx-settings"));
+    assert_eq!(with(r#"eval "$(qedrctl env)""#), "");
+    assert_eq!(with("qedrctl enable"), "");
+
+    let firmware = |version| format!("echo '{version}' | tee infiniband/qedr?/fw_ver");
+    assert_eq!(with(&firmware("8. 37. 7. 0")), "firmware-srqs stale-dpm");
+    assert_eq!(with(&firmware("8.70.1.0")), "firmware-reads stale-dpm");
+    assert_eq!(with(&firmware("8.70.4.0")), "stale-dpm");
+
+    let vlan = "mkdir net/qede0.5; echo DEVTYPE=vlan > net/qede0.5/uevent
+        echo qede0.5 | tee infiniband/qedr0/ports/1/gid_attrs/ndevs/1";
+    assert_eq!(with(vlan), "vlan-priority");
+    assert_eq!(with(&format!("{vlan} >&2; echo vlan-priority | tee infiniband/qedr0/patches")), "");
+    assert_eq!(with("mkdir infiniband/mlx5_0"), "ucx-other-adapters");
+
+    let conda = r#"mkdir -p "$top/conda/etc/libibverbs.d" "$top/conda/lib"
+        touch "$top/conda/lib/libucp.so.0"; export CONDA_PREFIX="$top/conda""#;
+    assert_eq!(with(conda), "ucx-settings own-libibverbs");
+    assert_eq!(with(&format!(r#"{conda}; eval "$(qedrctl env)""#)), "");
+    assert_eq!(with(&format!(r#"{conda}; qedrctl enable --prefix "$CONDA_PREFIX""#)), "");
+
+    let iwarp = qedrctl(&Sim::new().iwarp(), "status").exited(0).said("more than 32 SRQs");
+    assert!(["RDMA reads", "DCBX", "UCX"].iter().all(|roce| !iwarp.stdout.contains(roce)));
 }
 
 #[test]
