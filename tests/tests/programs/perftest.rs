@@ -136,10 +136,12 @@ fn srq() {
     });
 }
 
-/// perftest leaves `/tmp/xrc_domain*` behind, and fails if another user's are there.
 #[test]
 fn xrc() {
-    with_options(&Sim::new(), &[BANDWIDTH, LATENCY].concat(), "-c XRC", |_, ran| {
+    let shim = concat!(env!("CARGO_TARGET_TMPDIR"), "/private_xrc_domain.so");
+    qedr_cc::build(include_str!("private_xrc_domain.c"), &["-shared", "-ldl"], shim.as_ref());
+    let sim = Sim::new().under(["sh", "-c", r#"LD_PRELOAD="$0:$LD_PRELOAD" exec "$@""#, shim]);
+    with_options(&sim, &[BANDWIDTH, LATENCY].concat(), "-c XRC", |_, ran| {
         assert_eq!(ran.printed("Connection type : XRC").enhanced_bursts, 0);
     });
 }
