@@ -7,6 +7,21 @@ use xshell::{Shell, cmd};
 /// Whether the package lists have been refreshed. Holding it keeps two threads out of dpkg.
 static UPDATED: Mutex<bool> = Mutex::new(false);
 
+const PATIENT: &str = "-oDPkg::Lock::Timeout=600";
+
+/// Refreshes the machine's package lists, once.
+pub fn update(sh: &Shell) -> Result<()> {
+    update_once(sh, &mut UPDATED.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn update_once(sh: &Shell, updated: &mut bool) -> Result<()> {
+    if !*updated {
+        as_root(sh)?.args(["apt-get", "-qq", PATIENT, "update"]).run()?;
+        *updated = true;
+    }
+    Ok(())
+}
+
 /// Installs those of `packages` that are missing, and says which.
 pub fn ensure(sh: &Shell, packages: &[&str]) -> Result<()> {
     let mut updated = UPDATED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -23,13 +38,9 @@ pub fn ensure(sh: &Shell, packages: &[&str]) -> Result<()> {
     }
 
     eprintln!("Installing missing Debian packages: {}", missing.join(" "));
-    let patient = "-oDPkg::Lock::Timeout=600";
-    if !*updated {
-        as_root(sh)?.args(["apt-get", "-qq", patient, "update"]).run()?;
-        *updated = true;
-    }
+    update_once(sh, &mut updated)?;
     as_root(sh)?
-        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", patient])
+        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", PATIENT])
         .args(["install", "--yes", "--no-install-recommends"])
         .args(missing)
         .ignore_stdout()

@@ -2,7 +2,11 @@
 
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use xshell::{Shell, cmd};
+
+/// micromamba's instances would wait for each other's lock on its cache, and slowly.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 /// Whether micromamba is on PATH.
 pub fn available(sh: &Shell) -> bool {
@@ -12,6 +16,7 @@ pub fn available(sh: &Shell) -> bool {
 /// Unpacks `specs`, without their dependencies, into `target/conda/NAME`, and returns that
 /// directory. It is kept for as long as the specs stay the same.
 pub fn unpack(sh: &Shell, target: &Path, name: &str, specs: &[String]) -> Result<PathBuf> {
+    let _turn = ONE_AT_A_TIME.lock();
     let root = target.join("conda");
     let prefix = root.join(name);
     let stamp = prefix.join("specs");

@@ -2,11 +2,13 @@
 
 mod apt;
 mod archive;
+mod conda;
 mod demo;
 mod generations;
 mod kernel;
 mod lint;
 mod package;
+mod suite;
 mod test;
 mod workspace;
 
@@ -39,7 +41,7 @@ fn main() -> Result<()> {
     let sh = workspace::shell()?;
     match task {
         Task::Demo => demo::run(&sh),
-        Task::Test(options) => test::run(&sh, &options),
+        Task::Test(options) => test::run(&options),
         Task::Bench { arguments } => {
             Ok(sh.cmd(workspace::build(&sh)?.join("qedr-bench")).args(arguments).quiet().run()?)
         }

@@ -12,8 +12,11 @@ struct Bench {
     directory: PathBuf,
     /// That rdma-core's own libqedr.
     stock: PathBuf,
-    /// Our row for it, unless it is older than the table or has been altered.
+    /// Our row for it, unless it is outside the table or has been altered.
     generation: Option<&'static Generation>,
+    /// Whether it came out after the table's last row.
+    is_newer: bool,
+    is_altered: bool,
 }
 
 fn benches() -> Vec<Bench> {
@@ -23,12 +26,13 @@ fn benches() -> Vec<Bench> {
         let (release, origin) = name.split_once('-').unwrap();
         let release = release.parse().unwrap();
         let generation = GENERATIONS.iter().find(|row| row.releases.contains(&release));
-        let is_older = release < *GENERATIONS[0].releases.start();
-        assert!(generation.is_some() || is_older, "rdma-core {release} needs a row");
+        let is_altered = origin == "altered";
         Bench {
             directory: entry.path(),
             stock: fs::read_link(entry.path().join("stock")).unwrap(),
-            generation: generation.filter(|_| origin != "altered"),
+            generation: generation.filter(|_| !is_altered),
+            is_newer: GENERATIONS.iter().all(|row| release > *row.releases.end()),
+            is_altered,
         }
     };
     let entries = fs::read_dir(Path::new(&fetched).join("benches")).unwrap();
@@ -37,7 +41,7 @@ fn benches() -> Vec<Bench> {
 
 fn known() -> Vec<Bench> {
     let known: Vec<_> = benches().into_iter().filter(|b| b.generation.is_some()).collect();
-    assert!(known.len() >= 4, "Debian alone has four");
+    assert!(!known.is_empty(), "no release that the table knows could be fetched");
     known
 }
 
@@ -113,8 +117,7 @@ fn it_works_under_the_name_of_the_stock_file() {
 #[test]
 #[ignore = "needs the libraries that cargo xtask test generations fetches"]
 fn it_serves_first_where_it_knows_the_layout_and_declines_elsewhere() {
-    let mut declined = Vec::new();
-    for bench in benches() {
+    for bench in benches().iter().filter(|bench| !bench.is_newer) {
         let directory = tempfile::tempdir().unwrap();
         let ours = bench.copy_ours(directory.path(), "libqedr_rs");
         let status = bench.qedrctl(&Sim::new(), &[&ours, &bench.stock], &["status"]);
@@ -126,9 +129,36 @@ fn it_serves_first_where_it_knows_the_layout_and_declines_elsewhere() {
             assert_eq!(adapter["provider"], server("qedr_rs", &ours));
         } else {
             assert_eq!(adapter["provider"], server("qedr", &bench.stock));
-            declined.push(adapter["why_not_ours"].as_str().unwrap().to_owned());
+            let why = adapter["why_not_ours"].as_str().unwrap();
+            assert!(why.contains("declines this rdma-core"), "{why}");
+            assert_eq!(
+                why.contains("layout of provider ABI 34: 77 ops"),
+                bench.is_altered,
+                "{why}"
+            );
         }
     }
-    assert!(declined.iter().all(|why| why.contains("declines this rdma-core")), "{declined:?}");
-    assert!(declined.iter().any(|why| why.contains("layout of provider ABI 34: 77 ops")));
+}
+
+/// A new release is no fault of ours. Serving one wrongly, or breaking its programs, would be.
+#[test]
+#[ignore = "needs the libraries that cargo xtask test generations fetches"]
+fn a_release_newer_than_the_table_is_declined_unless_it_has_a_known_layout() {
+    for bench in benches().iter().filter(|bench| bench.is_newer) {
+        let directory = tempfile::tempdir().unwrap();
+        let ours = bench.copy_ours(directory.path(), "libqedr_rs");
+        let run = |arguments| bench.qedrctl(&Sim::new(), &[&ours, &bench.stock], arguments);
+        let status = run(&["status"]);
+        assert!(!status.stderr.contains("libqedr_rs"), "it did not load: {}", status.stderr);
+        let adapter = &status.json()["adapters"][0];
+        let verdict = if adapter["provider"] == server("qedr_rs", &ours) {
+            run(&["check", "--quick", "qedr0", "qedr1"]).exited(0);
+            "it has a known layout, and data moved"
+        } else {
+            assert_eq!(adapter["provider"], server("qedr", &bench.stock));
+            assert!(adapter["why_not_ours"].as_str().unwrap().contains("declines this rdma-core"));
+            "it was declined, and stock served"
+        };
+        fs::write(bench.directory.join("verdict"), verdict).unwrap();
+    }
 }

@@ -1,23 +1,18 @@
 //! conda-forge's builds of rdma-core, which fill most of the gaps between Debian's.
 
 use super::{Fetch, Installation, release_of};
-use crate::package::conda;
-use crate::workspace;
+use crate::suite::Run;
+use crate::{conda, workspace};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 use xshell::{Shell, cmd};
 
 /// The last release before ours that conda-forge has. The provider must decline it.
 const TOO_OLD: u32 = 28;
 
-/// micromamba's instances would wait for each other's lock on its cache, and slowly.
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-
-/// One for each release on offer.
-pub fn fetches(sh: &Shell) -> Result<Vec<Fetch>> {
-    if !conda::available(sh) {
-        eprintln!("NOT TESTED: conda-forge's releases of rdma-core need micromamba on PATH.");
+/// One for each release on offer up to `last_known`, and one for the latest.
+pub fn fetches(sh: &Shell, run: &Run, last_known: u32) -> Result<Vec<Fetch>> {
+    if !run.has_micromamba(sh, "conda-forge's releases of rdma-core") {
         return Ok(Vec::new());
     }
     let root = workspace::target().join("conda");
@@ -30,11 +25,11 @@ pub fn fetches(sh: &Shell) -> Result<Vec<Fetch>> {
     let releases = builds.map(|build| release_of(build["version"].as_str().unwrap_or_default()));
     let releases = releases.collect::<Result<BTreeSet<_>>>()?;
     let fetch = |&release| -> Fetch { Box::new(move |sh, _| unpack(sh, release).map(Some)) };
-    Ok(releases.range(TOO_OLD..).map(fetch).collect())
+    let later = releases.range(last_known + 1..).next_back();
+    Ok(releases.range(TOO_OLD..=last_known).chain(later).map(fetch).collect())
 }
 
 fn unpack(sh: &Shell, release: u32) -> Result<Installation> {
-    let _turn = ONE_AT_A_TIME.lock();
     let (name, spec) = (format!("rdma-core-{release}"), format!("rdma-core={release}"));
     let prefix = conda::unpack(sh, &workspace::target(), &name, &[spec])?;
     Ok(Installation {

@@ -8,8 +8,7 @@ use xshell::{Shell, cmd};
 
 /// Debian 11, 12, 13 and unstable.
 const SUITES: [&str; 4] = ["bullseye", "bookworm", "trixie", "sid"];
-const PACKAGES: [&str; 4] =
-    ["libibverbs1", "ibverbs-providers", "libnl-3-200", "libnl-route-3-200"];
+const PACKAGES: [&str; 2] = ["libibverbs1", "ibverbs-providers"];
 
 /// One for each suite.
 pub fn fetches() -> Vec<Fetch> {
@@ -19,10 +18,7 @@ pub fn fetches() -> Vec<Fetch> {
 
 fn unpack(sh: &Shell, suite: &str, directory: &Path) -> Result<Installation> {
     let archive = Archive::open(sh, suite)?;
-    let version = |package| -> Result<String> {
-        let deb = archive.download(sh, &[package])?;
-        Ok(cmd!(sh, "dpkg-deb --field {deb...} Version").read()?)
-    };
+    let version = |package| archive.field(sh, package, "Version");
     let (theirs, format) = (version("libc6")?, "${Version}\n");
     let ours = cmd!(sh, "dpkg-query --show --showformat {format} libc6").read()?;
     let ours = ours.lines().next().unwrap_or_default();
@@ -32,8 +28,10 @@ fn unpack(sh: &Shell, suite: &str, directory: &Path) -> Result<Installation> {
     sh.remove_path(&root)?;
     // Its name gained a suffix in Debian 13.
     let rdmacm = archive.command(sh, "apt-cache").args(["pkgnames", "librdmacm1"]).read()?;
-    let packages = PACKAGES.into_iter().chain(rdmacm.lines()).chain(has_glibc.then_some("libc6"));
-    archive.unpack(sh, &packages.collect::<Vec<_>>(), &root)?;
+    let needed = archive.dependencies(sh, "libibverbs1")?;
+    let netlink = needed.iter().map(String::as_str).filter(|name| name.starts_with("libnl"));
+    let packages = PACKAGES.into_iter().chain(netlink).chain(rdmacm.lines());
+    archive.unpack(sh, &packages.chain(has_glibc.then_some("libc6")).collect::<Vec<_>>(), &root)?;
     let triplet = cmd!(sh, "cc -print-multiarch").read()?;
     let libdir = root.join("usr/lib").join(&triplet);
     Ok(Installation {

@@ -4,12 +4,14 @@
 //!
 //! - `headers/NN/` has the private headers of release `NN`, from Debian's source package.
 //! - `benches/NN-ORIGIN/` has a `qedrctl` that runs on that release's libraries, with our
-//!   provider beside it and a link, `stock`, to the release's own.
+//!   provider beside it and a link, `stock`, to the release's own. For a release newer than
+//!   the table, the tests leave a `verdict` there.
 
 mod conda;
 mod debian;
 mod source;
 
+use crate::suite::Run;
 use crate::{apt, workspace};
 use anyhow::{Context, Result, bail};
 use std::os::unix::fs::symlink;
@@ -17,6 +19,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
 use xshell::{Shell, cmd};
+
+/// The table of rdma-core's generations.
+pub const TABLE: &str = "rdma-core-sys/src/private/generations.rs";
 
 const PACKAGES: &[&str] =
     &["cmake", "libnl-3-200", "libnl-route-3-200", "make", "patchelf", "pkg-config", "python3"];
@@ -35,16 +40,17 @@ struct Installation {
 type Fetch = Box<dyn FnOnce(&Shell, &Path) -> Result<Option<Installation>> + Send>;
 
 /// Fetches every generation, and tests with them.
-pub fn run(sh: &Shell) -> Result<()> {
+pub fn run(sh: &Shell, run: &Run) -> Result<()> {
     let built = workspace::build(sh)?;
     apt::ensure(sh, PACKAGES)?;
     let directory = workspace::target().join("generations");
     sh.remove_path(directory.join("benches"))?;
 
-    let mut fetches = source::fetches();
+    let last_known = last_known_release(sh)?;
+    let mut fetches = source::fetches(last_known);
     fetches.extend(debian::fetches());
-    fetches.extend(conda::fetches(sh)?);
-    let mut installations = in_parallel(fetches, &directory)?;
+    fetches.extend(conda::fetches(sh, run, last_known)?);
+    let mut installations = in_parallel(run, fetches, &directory)?;
     installations.sort_by_key(|installation| installation.release);
     for installation in &installations {
         installation.make_bench(sh, &built, &directory.join("benches"))?;
@@ -53,17 +59,34 @@ pub fn run(sh: &Shell) -> Result<()> {
     eprintln!("Testing with rdma-core {}", names.join(", "));
 
     cmd!(sh, "cargo test --release --workspace --test headers --test qedrctl -- --ignored")
-        .env("QEDR_GENERATIONS", directory)
+        .env("QEDR_GENERATIONS", &directory)
         .run()?;
+    for installation in installations.iter().filter(|newer| newer.release > last_known) {
+        let name = installation.name();
+        let verdict = sh.read_file(directory.join("benches").join(&name).join("verdict"))?;
+        run.note(format!("rdma-core {name} is newer than the table: {verdict}"));
+    }
     Ok(())
 }
 
+/// The end of the table's last row. xtask can't link to the table: it must build before anything
+/// that bindgen needs is installed.
+fn last_known_release(sh: &Shell) -> Result<u32> {
+    let table = sh.read_file(TABLE)?;
+    let end = |line: &str| {
+        line.trim().strip_prefix("releases: ")?.split_once("..=")?.1.strip_suffix(',')?.parse().ok()
+    };
+    table.lines().filter_map(end).max().with_context(|| format!("{TABLE} has no row"))
+}
+
 /// Runs `fetches` on every core. All are tried, so that each one that fails is named.
-fn in_parallel(fetches: Vec<Fetch>, directory: &Path) -> Result<Vec<Installation>> {
+fn in_parallel(run: &Run, fetches: Vec<Fetch>, directory: &Path) -> Result<Vec<Installation>> {
     let queue = Mutex::new(fetches.into_iter());
     let next = || queue.lock().ok()?.next();
     let work = || {
-        let results = std::iter::from_fn(next).map(|fetch| fetch(&workspace::shell()?, directory));
+        let results = std::iter::from_fn(next).map(|fetch| -> Result<_> {
+            Ok(run.if_published(fetch(&workspace::shell()?, directory))?.flatten())
+        });
         results.collect::<Vec<_>>()
     };
     let cores = thread::available_parallelism()?.get();

@@ -13,16 +13,24 @@ const ALTERED_ABI: u32 = 34;
 const SUITES: [&str; 3] = [ALTERED, "trixie", "sid"];
 const OPS: &str = "struct verbs_context_ops {\n";
 
-/// One for each suite.
-pub fn fetches() -> Vec<Fetch> {
-    let fetch = |suite| -> Fetch { Box::new(move |sh, to| prepare(sh, suite, to)) };
+/// One for each suite. Releases after `last_known` are passed over: no row describes them.
+pub fn fetches(last_known: u32) -> Vec<Fetch> {
+    let fetch = |suite| -> Fetch { Box::new(move |sh, to| prepare(sh, suite, last_known, to)) };
     SUITES.map(fetch).into()
 }
 
-fn prepare(sh: &Shell, suite: &str, directory: &Path) -> Result<Option<Installation>> {
+fn prepare(
+    sh: &Shell,
+    suite: &str,
+    last_known: u32,
+    directory: &Path,
+) -> Result<Option<Installation>> {
     let tarball = Archive::open_sources(sh, suite)?.upstream_tarball(sh, "rdma-core")?;
     let name = tarball.file_name().unwrap_or_default().to_string_lossy();
     let release = release_of(name.strip_prefix("rdma-core_").context("rdma-core's tarball")?)?;
+    if release > last_known {
+        return Ok(None);
+    }
     let tree = directory.join("sources").join(&*name);
     let headers = directory.join("headers").join(release.to_string());
 

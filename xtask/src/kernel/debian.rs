@@ -2,6 +2,7 @@
 
 use super::{cache, tree};
 use crate::apt;
+use crate::archive::Archive;
 use anyhow::{Context, Result, bail};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,24 +24,16 @@ pub struct Kernel {
 impl Kernel {
     /// Downloads and unpacks the packages, unless that version is already under `target`.
     pub fn fetch(sh: &Shell) -> Result<Self> {
-        Self::fetch_listed(sh).or_else(|error| {
-            // The archive keeps only recent kernels, so old package lists name missing files.
-            eprintln!("{error:#}; refreshing the package lists");
-            apt::as_root(sh)?.args(["apt-get", "-qq", "update"]).run()?;
-            Self::fetch_listed(sh)
-        })
-    }
-
-    fn fetch_listed(sh: &Shell) -> Result<Self> {
+        let archive = Archive::open_own(sh)?;
         let headers = HEADER_METAPACKAGES
             .iter()
-            .filter_map(|name| dependencies(sh, name).ok())
+            .filter_map(|name| archive.dependencies(sh, name).ok())
             .flatten()
             .find(|name| name.starts_with("linux-headers-6.12"))
             .context("apt offers no Linux 6.12 for amd64, which takes Debian 12 or 13")?;
         let release = headers.trim_start_matches("linux-headers-").to_owned();
-        let version = field(sh, &headers, "Version")?;
-        let needed = dependencies(sh, &headers)?;
+        let version = archive.field(sh, &headers, "Version")?;
+        let needed = archive.dependencies(sh, &headers)?;
         let starting = |prefixes: &'static [&str]| {
             needed.iter().filter(move |name| prefixes.iter().any(|p| name.starts_with(p)))
         };
@@ -51,7 +44,12 @@ impl Kernel {
         let root = cache::directory("debian", (&packages, &version, tree::PARTS), |root| {
             eprintln!("Fetching Debian's kernel {version}");
             let pinned = packages.iter().map(|name| format!("{name}={version}"));
-            unpack(sh, root, pinned.chain(["busybox-static".into()]))?;
+            archive.unpack(
+                sh,
+                &pinned.chain(["busybox-static".into()]).collect::<Vec<_>>(),
+                root,
+            )?;
+            extract_source(sh, root)?;
             let makefile = root.join(format!("usr/src/linux-headers-{release}/Makefile"));
             let moved = format!("{}/usr/src/", root.display());
             Ok(sh.write_file(&makefile, sh.read_file(&makefile)?.replace("/usr/src/", &moved))?)
@@ -106,31 +104,9 @@ impl Kernel {
     }
 }
 
-/// Downloads `packages` and unpacks them into `root`.
-fn unpack(sh: &Shell, root: &Path, packages: impl Iterator<Item = String>) -> Result<()> {
-    let debs = sh.create_dir(root.join("debs"))?;
-    {
-        let _in_debs = sh.push_dir(&debs);
-        cmd!(sh, "apt-get -qq -oAPT::Sandbox::User=root download {packages...}").quiet().run()?;
-    }
-    for deb in sh.read_dir(&debs)? {
-        cmd!(sh, "dpkg-deb --extract {deb} {root}").quiet().run()?;
-    }
+/// Replaces the source's tarball in `root` with the parts that are used.
+fn extract_source(sh: &Shell, root: &Path) -> Result<()> {
     let tarball = root.join(format!("usr/src/{SOURCE}.tar.xz"));
     tree::extract(sh, &tarball, &root.join(SOURCE), &CHECKPATCH)?;
-    fs::remove_file(tarball)?;
-    Ok(fs::remove_dir_all(debs)?)
-}
-
-/// The packages that `package` depends on; of alternatives, the first.
-fn dependencies(sh: &Shell, package: &str) -> Result<Vec<String>> {
-    let depends = field(sh, package, "Depends")?;
-    Ok(depends.split(',').filter_map(|d| d.split_whitespace().next()).map(Into::into).collect())
-}
-
-/// A control field of the version of `package` that apt would install.
-fn field(sh: &Shell, package: &str, name: &str) -> Result<String> {
-    let control = cmd!(sh, "apt-cache show --no-all-versions {package}").ignore_stderr().read()?;
-    let value = control.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
-    Ok(value.with_context(|| format!("the package {package} has no {name}"))?.into())
+    Ok(fs::remove_file(tarball)?)
 }

@@ -1,6 +1,6 @@
 //! Linking against an old glibc, so that the packages install on RHEL 8.
 
-use super::conda;
+use crate::conda;
 use anyhow::{Context, Result, ensure};
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};

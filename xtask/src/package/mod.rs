@@ -3,7 +3,6 @@
 //! debhelper and rpmbuild each run CMake on the unpacked tarball, offline. They share cargo's
 //! directory and settings, so the code is compiled once and both hold the same binaries.
 
-pub mod conda;
 mod credits;
 mod glibc;
 mod source;
@@ -11,7 +10,7 @@ mod test;
 
 pub use test::run as test;
 
-use crate::{apt, workspace};
+use crate::{apt, conda, workspace};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

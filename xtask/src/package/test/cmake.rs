@@ -1,13 +1,11 @@
 //! CMake, as a packager or an administrator runs it.
 
 use super::{Build, output, refused};
+use crate::generations::TABLE;
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
-
-/// The table of rdma-core's generations.
-const TABLE: &str = "rdma-core-sys/src/private/generations.rs";
 
 /// What `cmake --install` wrote.
 pub struct Tree {

@@ -1,8 +1,8 @@
 //! What is in the packages, and what their distributions' linters say of them.
 
 use super::{Build, OLDEST_RUST, output};
-use crate::package::{VERSION, conda, files_of_kind, glibc, rpmbuild};
-use crate::workspace;
+use crate::package::{VERSION, files_of_kind, glibc, rpmbuild};
+use crate::{conda, workspace};
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 use xshell::{Shell, cmd};
@@ -73,8 +73,8 @@ fn the_oldest_rust_built_it(sh: &Shell, build: &Build, home: &Path) -> Result<()
 
 /// Has glibc's own loader bind every symbol of all four files, and the provider open a device.
 fn it_runs_on_the_oldest_glibc(sh: &Shell, build: &Build, home: &Path) -> Result<()> {
-    // This machine's builds of these need a later glibc.
-    let specs = ["rdma-core=57", "libnl", "libgcc"].map(str::to_owned);
+    // This machine's builds of these need a later glibc, as conda-forge's later versions will.
+    let specs = ["rdma-core=57", "libnl=3.11", "libgcc=16"].map(str::to_owned);
     let conda = conda::unpack(sh, &workspace::target(), "old-glibc", &specs)?;
     let glibc = build.sysroot.join("lib64");
     let loader = glibc.join(format!("ld-{}.so", glibc::OLDEST));

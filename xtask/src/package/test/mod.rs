@@ -11,8 +11,9 @@ mod cycle;
 mod readme;
 mod root;
 
-use super::{Dirs, TOOLS, conda, glibc};
-use crate::{apt, workspace};
+use super::{Dirs, TOOLS, glibc};
+use crate::suite::Run;
+use crate::{apt, conda, workspace};
 use anyhow::{Context, Result, ensure};
 use readme::Readme;
 use root::Root;
@@ -52,13 +53,11 @@ struct Build {
 }
 
 /// Runs all the tests of packaging. They need root or sudo, and micromamba.
-pub fn run(sh: &Shell) -> Result<()> {
-    ensure!(
-        conda::available(sh),
-        "the tests of packaging need micromamba on PATH, to fetch Rust {OLDEST_RUST} and glibc {} \
-         from conda-forge",
-        glibc::OLDEST
-    );
+pub fn run(sh: &Shell, run: &Run) -> Result<()> {
+    let what = format!("the packages, with Rust {OLDEST_RUST} and glibc {}", glibc::OLDEST);
+    if !run.has_micromamba(sh, &what) {
+        return Ok(());
+    }
     apt::ensure(sh, &[workspace::BUILD_PACKAGES, TOOLS, TEST_TOOLS].concat())?;
     let dir = workspace::target().join("package-test");
     sh.create_dir(&dir)?;
