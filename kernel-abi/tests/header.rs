@@ -1,21 +1,13 @@
 //! Has the C compiler compare this crate with the installed `<rdma/qedr-abi.h>`.
 
 use kernel_abi::{LAYOUTS, context_flags, dpm_flags};
-use std::process::Command;
+use std::path::Path;
 
-const HEADER: &str = "/usr/include/rdma/qedr-abi.h";
+const INCLUDE: &str = "/usr/include";
+const HEADER: &str = "rdma/qedr-abi.h";
 
-/// Compiles one static assertion per claim, and returns the compiler's complaints.
 fn refuted(claims: &[String]) -> String {
-    let mut source = format!("#include <stddef.h>\n#include \"{HEADER}\"\n");
-    for claim in claims {
-        source += &format!("_Static_assert({claim}, \"{claim}\");\n");
-    }
-    let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
-    std::fs::write(&file, source).unwrap();
-    let output = Command::new("cc").arg("-fsyntax-only").arg(file.path()).output().unwrap();
-    assert_eq!(output.status.success(), output.stderr.is_empty());
-    String::from_utf8_lossy(&output.stderr).into_owned()
+    qedr_cc::refuted(INCLUDE.as_ref(), HEADER, claims)
 }
 
 #[test]
@@ -54,7 +46,7 @@ fn every_constant_matches() {
 
 #[test]
 fn every_struct_of_the_header_is_mirrored() {
-    let header = std::fs::read_to_string(HEADER).unwrap();
+    let header = std::fs::read_to_string(Path::new(INCLUDE).join(HEADER)).unwrap();
     let declared: Vec<_> = header
         .lines()
         .filter_map(|line| line.strip_prefix("struct ")?.strip_suffix(" {"))

@@ -1,11 +1,9 @@
 //! Sizes, offsets, op slots and constants, each as an assertion for the C compiler.
 
-use crate::{INCLUDES, Release, releases};
+use crate::{Release, releases};
 use rdma_core_sys::private::*;
 use rdma_core_sys::*;
-use std::io::Write;
 use std::mem::offset_of;
-use std::process::{self, Stdio};
 
 const WORD: usize = size_of::<usize>();
 
@@ -112,19 +110,7 @@ fn row_claims(generation: &Generation) -> Vec<String> {
 
 /// The compiler's complaints about `claims`.
 fn refuted(release: &Release, claims: &[String]) -> String {
-    let mut compiler = process::Command::new("cc")
-        .args(["-fsyntax-only", "-w", "-xc", "-", "-I"])
-        .arg(&release.headers)
-        .stdin(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let assertions = claims.iter().map(|claim| format!("_Static_assert({claim}, \"{claim}\");\n"));
-    let source = INCLUDES.to_owned() + &assertions.collect::<String>();
-    compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
-    let output = compiler.wait_with_output().unwrap();
-    assert_eq!(output.status.success(), output.stderr.is_empty());
-    String::from_utf8(output.stderr).unwrap()
+    qedr_cc::refuted(&release.headers, "infiniband/driver.h", claims)
 }
 
 #[test]

@@ -1,11 +1,10 @@
 //! `qedrctl check`.
 
 use crate::machine::Machine;
-use crate::{Run, all_groups, groups_passed, qedrctl};
+use crate::{all_groups, groups_passed, qedrctl};
 use qedr_tests::{Kernel, Sim, built};
 use serde_json::{Value, json};
 use std::fs;
-use std::process::Command;
 
 /// The report of a check that passes, and the simulator's counters.
 fn passing(sim: &Sim, arguments: &str) -> (Value, Value) {
@@ -100,10 +99,8 @@ fn a_provider_that_crashes_or_does_not_load_fails_it() {
     machine.write("qedr-rs/libqedr_rs.so", "");
     check().said("qedr-rs did not load; stock libqedr").said("file too short");
 
-    machine.write("crash.c", "__attribute__((constructor)) void crash(void) { __builtin_trap(); }");
-    let mut compiler = Command::new("cc");
-    compiler.args(["-shared", "crash.c", "-o", "qedr-rs/libqedr_rs.so"]);
-    Run::of(compiler.current_dir(machine.path(""))).exited(0);
+    let crash = "__attribute__((constructor)) void crash(void) { __builtin_trap(); }";
+    qedr_cc::build(crash, &["-shared"], &machine.path("qedr-rs/libqedr_rs.so"));
     check().said("the process died, signal");
 }
 
