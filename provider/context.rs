@@ -4,8 +4,9 @@ use crate::error::Result;
 use crate::hw::burst::WORDS_PER_FLUSH;
 use crate::io::doorbell::Region;
 use crate::io::memory::{Allocator, ForkCalls, Source};
+use crate::patches;
 use kernel_abi::{AllocContextRequest, AllocContextResponse, context_flags, dpm_flags};
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +75,8 @@ pub struct Limits {
 pub struct Context<'a> {
     /// The device's name, for the log.
     pub name: &'a str,
+    /// The device's directory in sysfs.
+    sysfs: &'a CStr,
     pub protocol: Protocol,
     pub limits: Limits,
     pub dpm: Dpm,
@@ -92,6 +95,7 @@ impl<'a> Context<'a> {
     /// `response` was zeroed first, so what an older kernel left out reads as "none".
     pub fn new(
         name: &'a str,
+        sysfs: &'a CStr,
         protocol: Protocol,
         fd: c_int,
         response: &AllocContextResponse,
@@ -99,9 +103,13 @@ impl<'a> Context<'a> {
     ) -> Result<Self> {
         // With more, a 16-bit index could not tell a full queue from a finished one.
         const MAX_DEPTH: u32 = 0x7fff;
-        let windows = if response.wids_enabled == 0 { 1 } else { response.wid_count.into() };
+        // Firmware's window id has 8 bits, so a later window would be mistaken for an earlier one.
+        const MAX_WINDOWS: u16 = 256;
+        let windows =
+            if response.wids_enabled == 0 { 1 } else { response.wid_count.min(MAX_WINDOWS) };
         Ok(Self {
             name,
+            sysfs,
             protocol,
             limits: Limits {
                 sends: response.max_send_wr.min(MAX_DEPTH),
@@ -110,7 +118,7 @@ impl<'a> Context<'a> {
                 completions: response.max_cqes,
             },
             dpm: Dpm::new(protocol, response),
-            doorbells: Region::map(fd, response.db_pa, response.db_size as usize, windows)?,
+            doorbells: Region::map(fd, response.db_pa, response.db_size as usize, windows.into())?,
             fork,
             serials: AtomicU32::new(1),
         })
@@ -118,6 +126,11 @@ impl<'a> Context<'a> {
 
     pub fn memory(&self, allocator: Option<Allocator>) -> Source {
         Source { fork: self.fork, allocator }
+    }
+
+    /// Whether the kernel's driver says that it has one of our patches.
+    pub fn has_patch(&self, name: &str) -> bool {
+        patches::is_listed(self.sysfs, name)
     }
 
     /// A number that tells a new QP from those that had its place before it.

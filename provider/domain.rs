@@ -1,8 +1,8 @@
 //! Protection, parent and thread domains: what an object inherits from the one that it is made in.
 
 use crate::error::{Errno, Result};
-use crate::io::lock::Threads;
 use crate::io::memory::Allocator;
+use crate::sync::lock::Threads;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

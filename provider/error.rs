@@ -12,6 +12,8 @@ pub type Result<T, E = Errno> = std::result::Result<T, E>;
 
 impl Errno {
     pub const BUSY: Self = Self::constant(libc::EBUSY);
+    pub const DEADLOCK: Self = Self::constant(libc::EDEADLK);
+    pub const EXISTS: Self = Self::constant(libc::EEXIST);
     pub const INVALID: Self = Self::constant(libc::EINVAL);
     pub const IO: Self = Self::constant(libc::EIO);
     pub const NO_ENTRY: Self = Self::constant(libc::ENOENT);

@@ -2,7 +2,7 @@
 //!
 //! A request travels one way: [`ffi`] turns C's pointers into Rust's types, a [`queue`] checks it
 //! and makes room, [`hw`] encodes it, and [`io`] stores it where the adapter sees it. Completions
-//! come back through [`cq`]. Only `ffi` and `io` hold unsafe code.
+//! come back through [`cq`]. Only `ffi`, `io` and `sync` hold unsafe code.
 #![deny(unsafe_code)]
 
 mod context;
@@ -15,8 +15,11 @@ mod hw;
 #[allow(unsafe_code)]
 mod io;
 mod log;
+mod patches;
 mod qp;
 mod queue;
+#[allow(unsafe_code)]
+mod sync;
 mod way;
 
 #[cfg(feature = "exercise")]

@@ -2,7 +2,7 @@
 //!
 //! libibverbs has a logger too, but only from release 37, and it is mute without a file.
 
-use crate::io::process;
+use crate::io::{process, thread};
 use once_cell::sync::Lazy;
 use std::ffi::OsStr;
 use std::fmt::Arguments;
@@ -19,27 +19,39 @@ pub enum Level {
     Debug = 4,
 }
 
-static LEVEL: Lazy<i64> = Lazy::new(|| process::number(c"VERBS_LOG_LEVEL"));
-static FILE: Lazy<Option<File>> = Lazy::new(|| {
-    let path = OsStr::from_bytes(process::variable(c"VERBS_LOG_FILE")?.to_bytes());
-    File::options().append(true).create(true).open(path).ok()
+/// The level and the file. Opening a device logs, so no later verb has to wait for them.
+static SETTINGS: Lazy<(i64, Option<File>)> = Lazy::new(|| {
+    let level = process::number(c"VERBS_LOG_LEVEL");
+    let path = process::variable(c"VERBS_LOG_FILE").filter(|_| level > 0);
+    let path = path.map(|path| OsStr::from_bytes(path.to_bytes()));
+    let open = |path| File::options().append(true).create(true).open(path).ok();
+    (level, thread::without_cancellation(|| path.and_then(open)))
 });
 
-/// Writes one line in one piece, if its level is wanted. It does not use the heap.
+/// Writes a line, if its level is wanted.
 #[cold]
 pub fn write(level: Level, message: Arguments) {
-    if *LEVEL < level as i64 {
-        return;
+    if SETTINGS.0 >= level as i64 {
+        write_line(SETTINGS.1.as_ref(), message);
     }
+}
+
+/// Ends the process, for a misuse that would corrupt a queue and that no verb can report.
+#[cold]
+pub fn abort(misuse: &str) -> ! {
+    write_line(None, format_args!("{misuse}"));
+    std::process::abort()
+}
+
+/// It writes in one piece, and takes neither a lock nor memory.
+#[inline(never)]
+fn write_line(file: Option<&File>, message: Arguments) {
     let mut buffer = [b'\n'; 512];
     let mut cursor = Cursor::new(&mut buffer[..511]);
-    // A line that is too long is cut short, and a log that can't be written harms no verb.
+    // A line that is too long is cut short.
     let _ = write!(cursor, "qedr_rs: {message}");
     let end = usize::try_from(cursor.position()).unwrap_or(0);
-    let _ = match FILE.as_ref() {
-        Some(mut file) => file.write_all(&buffer[..=end]),
-        None => std::io::stderr().write_all(&buffer[..=end]),
-    };
+    thread::without_cancellation(|| process::write_to(file, &buffer[..=end]));
 }
 
 macro_rules! log {

@@ -1,11 +1,16 @@
-//! A queue's hold on its place in a CQ.
+//! A queue's hold on its slot in a CQ.
 
+use super::Cq;
+use super::changes::Fate;
 use super::table::{Entry, Handle, Queue};
-use super::{Cq, Reader};
 use crate::domain::Use;
 use crate::error::Result;
-use crate::io::lock::Guard;
 use crate::queue::credits::{Completer, Credits};
+use crate::sync::attention::Reason;
+use std::time::Duration;
+
+/// How long a destroy or a reset waits for a poll to end, before it leaves the purge to the next.
+const PATIENCE: Duration = Duration::from_millis(20);
 
 /// A slot in a CQ's table. Dropping it removes the queue's completions as well.
 pub struct Attachment<'a> {
@@ -18,7 +23,7 @@ pub struct Attachment<'a> {
 impl<'a> Cq<'a> {
     /// Reserves a slot for a queue that is about to be created.
     pub fn attach(&'a self) -> Result<Attachment<'a>> {
-        let slot = self.lobby.lock().reserve()?;
+        let slot = self.changes.lock()?.reserve_slot()?;
         Ok(Attachment { cq: self, slot, is_filled: false, _cq: self.users.add() })
     }
 
@@ -28,59 +33,64 @@ impl<'a> Cq<'a> {
     }
 
     /// Attaches an XRC SRQ, whose CQEs carry its number instead of a handle.
+    ///
+    /// Fails with EEXIST if the kernel has taken the number from one whose CQEs may still be here.
     pub fn attach_xrc(&'a self, credits: &Credits, srq: u16) -> Result<Attachment<'a>> {
-        self.lobby.lock().reserve_xrc(srq)?;
-        let mut attachment = self.attach()?;
-        if self.leaving.ensure_none().is_err() {
-            // The kernel may have just taken this number from an SRQ that still has CQEs here.
-            let mut reader = self.up_to_date();
-            if let Some(slot) = reader.table.xrc_slot(srq) {
-                self.purge(&mut reader, slot);
-            }
-        }
-        attachment.fill(Queue::Xrc(self.completer(credits), srq), Handle::NONE, 0);
-        Ok(attachment)
-    }
-
-    /// Locks the table, with every new queue in it.
-    fn up_to_date(&self) -> Guard<'_, Reader> {
-        let mut reader = self.reader.lock();
-        self.admit(&mut reader);
-        reader
+        let mut changes = self.changes.lock()?;
+        let slot = changes.reserve_xrc_slot(srq)?;
+        changes.add(Entry::new(slot, Queue::Xrc(self.completer(credits), srq), Handle::NONE, 0));
+        Ok(Attachment { cq: self, slot, is_filled: true, _cq: self.users.add() })
     }
 }
 
-impl<'a> Attachment<'a> {
+impl Attachment<'_> {
+    /// Whether this is a forked child's copy, through which nothing may be changed.
+    pub fn is_inherited(&self) -> bool {
+        self.cq.ring.is_inherited()
+    }
+
     /// Starts accepting CQEs that carry `handle`.
-    pub fn fill(&mut self, queue: Queue, handle: Handle, qp_num: u32) {
-        self.cq.lobby.lock().arrive(self.slot, Entry::new(queue, handle, qp_num));
+    pub fn fill(&mut self, queue: Queue, handle: Handle, qp_num: u32) -> Result<()> {
+        self.cq.changes.lock()?.add(Entry::new(self.slot, queue, handle, qp_num));
         self.is_filled = true;
+        Ok(())
     }
 
-    /// To be held from before the kernel destroys an XRC SRQ until this has been dropped.
-    pub fn leaving(&self) -> Use<'a> {
-        self.cq.leaving.add()
+    /// From now on no poll that starts delivers a CQE that the adapter has written for this queue.
+    /// It must write no more until [`Self::finish_purge`] has succeeded.
+    pub fn purge(&self, fate: Fate) -> Result<()> {
+        let cq = self.cq;
+        let mut changes = cq.changes.lock()?;
+        // The lock's holder may have been cancelled, and is then not worth waiting for again.
+        let patience = if changes.is_overdue { Duration::ZERO } else { PATIENCE };
+        changes.request_purge(self.slot, fate);
+        cq.attention.raise(Reason::Purge);
+        drop(changes);
+        match cq.reader.lock_within(patience) {
+            Ok(mut reader) => _ = cq.purge(&mut reader),
+            Err(_) => cq.changes.lock()?.is_overdue = true,
+        }
+        Ok(())
     }
 
-    pub fn discard_completions(&self) {
-        self.cq.purge(&mut self.cq.up_to_date(), self.slot);
-    }
-
-    /// Discards the queue's completions, and forgets its outstanding requests.
-    pub fn rewind(&self) {
-        let mut reader = self.cq.up_to_date();
-        self.cq.purge(&mut reader, self.slot);
-        reader.table.rewind(self.slot);
+    /// Makes sure that the queue's last purge has been done.
+    pub fn finish_purge(&self) -> Result<()> {
+        let cq = self.cq;
+        let is_pending = cq.attention.has(Reason::Purge) && cq.changes.lock()?.has_purge(self.slot);
+        if is_pending { cq.purge(&mut *cq.reader.lock()?) } else { Ok(()) }
     }
 }
 
 impl Drop for Attachment<'_> {
+    /// If it can't be given back, the slot goes with the CQ.
     fn drop(&mut self) {
-        if self.is_filled {
-            let mut reader = self.cq.up_to_date();
-            self.cq.purge(&mut reader, self.slot);
-            reader.table.remove(self.slot);
+        if self.is_inherited() {
+            return;
         }
-        self.cq.lobby.lock().release(self.slot);
+        if self.is_filled {
+            _ = self.purge(Fate::Remove);
+        } else if let Ok(mut changes) = self.cq.changes.lock() {
+            changes.release_slot(self.slot);
+        }
     }
 }

@@ -7,8 +7,8 @@ use super::output::Output;
 use super::table::{Queue, Table};
 use crate::hw::cqe::{self, Arrival, Cqe, Kind};
 use crate::hw::send::{Opcode, flag};
-use crate::io::ledger::{Cursor, Retirer};
 use crate::queue::work::Details;
+use crate::sync::ledger::{Cursor, Retirer};
 use crate::way::Way;
 use rdma_core_sys::*;
 
@@ -20,10 +20,16 @@ pub fn run(table: &Table, cqe: Cqe, out: &mut impl Output) -> Option<()> {
         return None;
     }
     let queue = |kind| {
-        let (_, entry) = table.find_as(kind, &cqe)?;
+        let entry = table.find_as(kind, &cqe)?;
         Some((&entry.queue, ibv_wc { qp_num: entry.qp_num, ..ibv_wc::default() }))
     };
-    match cqe.kind() {
+    let is_shared = || matches!(queue(Kind::Receive), Some((Queue::Shared(_), _)));
+    let kind = match cqe.kind() {
+        // Older firmware gives an SRQ's error CQE the type of an RQ's.
+        Kind::Receive if cqe.status() != 0 && is_shared() => Kind::SharedReceive,
+        kind => kind,
+    };
+    match kind {
         kind @ Kind::Send => {
             let (Queue::Send(retirer), blank) = queue(kind)? else { return None };
             let (mut cursor, end) = retirer.outstanding();

@@ -4,14 +4,16 @@
 //! table, never an address. So no CQE can lead to freed memory, and a poll takes no QP's lock.
 
 mod attachment;
+mod backlog;
+mod changes;
 mod decode;
-mod lobby;
 mod output;
 mod purge;
 mod sizing;
 mod table;
 
 pub use attachment::Attachment;
+pub use changes::Fate;
 pub use sizing::max_completions;
 pub use table::{Handle, Queue};
 
@@ -22,14 +24,15 @@ use crate::hw::cqe::{Cqe, Kind};
 use crate::hw::doorbell::{self, Arm};
 use crate::io::cq_ring::{CqRing, ENTRY_BYTES};
 use crate::io::doorbell::Doorbell;
-use crate::io::lock::{Lock, Threads};
 use crate::io::memory::Purpose;
 use crate::log::log;
+use crate::sync::attention::{Attention, Reason};
+use crate::sync::lock::{Lock, Threads};
 use crate::way::Way;
+use backlog::Backlog;
+use changes::Changes;
 use kernel_abi::{CreateCqRequest, CreateCqResponse};
-use lobby::Lobby;
 use output::Poll;
-use parking_lot::Mutex;
 use rdma_core_sys::ibv_wc;
 use sizing::Size;
 use std::mem::MaybeUninit;
@@ -38,15 +41,14 @@ use table::Table;
 #[repr(C, align(64))]
 pub struct Cq<'a> {
     pub reader: Lock<Reader>,
+    attention: Attention,
     pub ring: CqRing,
     /// Under a lock of its own, which is never dropped: programs arm a CQ in the middle of a poll,
     /// and take a single-threaded one's events on another thread.
     bell: Lock<Bell<'a>>,
     size: Size,
-    lobby: Mutex<Lobby>,
+    changes: Lock<Changes>,
     pub users: Users,
-    /// The XRC SRQs that are being destroyed.
-    leaving: Users,
     context: &'a Context<'a>,
     _domain: Option<Use<'a>>,
 }
@@ -57,7 +59,7 @@ pub struct Reader {
     /// The consumed count beyond which the spare entries no longer cover a late doorbell.
     ring_after: u64,
     table: Table,
-    backlog: purge::Backlog,
+    backlog: Backlog,
 }
 
 struct Bell<'a> {
@@ -65,6 +67,8 @@ struct Bell<'a> {
     icid: u16,
     /// Repeated in every doorbell until the event comes, so that the recovery record has it.
     arm: Arm,
+    /// The consumer index of the last doorbell.
+    announced: u64,
 }
 
 impl<'a> Cq<'a> {
@@ -81,22 +85,25 @@ impl<'a> Cq<'a> {
         let memory = context.memory(domain.and_then(|domain| domain.allocator));
         let bytes = size.entries as usize * ENTRY_BYTES;
         let ring = CqRing::new(memory.buffer(bytes, Purpose::CompletionRing)?);
+        let backlog = Backlog::new()?;
         let (addr, len) = ring.extent();
         let answer = create(size.for_kernel(), CreateCqRequest { addr, len })?;
         let doorbell = context.doorbells.doorbell(answer.db_offset, answer.db_rec_addr);
         let doorbell = doorbell.inspect_err(|_| undo())?;
+        // The kernel replays every record, and one of zeros would be for the queue with icid 0.
+        doorbell.record(doorbell::consumer(answer.icid, Arm::Nothing, 0));
         Ok(Self {
             reader: threads.lock(Reader {
                 ring_after: size.allowance(),
                 table: Table::default(),
-                backlog: purge::Backlog::default(),
+                backlog,
             }),
+            attention: Attention::default(),
             ring,
-            bell: Threads::MANY.lock(Bell { doorbell, icid: answer.icid, arm: Arm::Nothing }),
+            bell: Lock::new(Bell { doorbell, icid: answer.icid, arm: Arm::Nothing, announced: 0 }),
             size,
-            lobby: Mutex::default(),
+            changes: Lock::new(Changes::default()),
             users: Users::default(),
-            leaving: Users::default(),
             context,
             _domain: domain.map(|domain| domain.users.add()),
         })
@@ -105,6 +112,13 @@ impl<'a> Cq<'a> {
     /// How many completions always fit.
     pub fn capacity(&self) -> u32 {
         self.size.capacity()
+    }
+
+    /// Whether a poll would find nothing. It needs no lock.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        // In this order: a purge raises its reason before it moves the head.
+        self.ring.is_empty() && !self.attention.is_needed()
     }
 
     /// Fills the start of `out` with completions, and returns their count. The quick way takes only
@@ -118,6 +132,13 @@ impl<'a> Cq<'a> {
     ) -> Result<usize, usize> {
         let room = out.len();
         let mut poll = Poll { way, head: self.ring.head(), out, context: self.context };
+        if self.attention.is_needed() {
+            if way == Way::Quick {
+                return Err(0);
+            } else if !self.poll_backlog(reader, &mut poll) {
+                return Ok(room - poll.out.len());
+            }
+        }
         let mut is_done = true;
         while !poll.out.is_empty() {
             // The usual two come first, each in one test, and then need no other.
@@ -142,11 +163,9 @@ impl<'a> Cq<'a> {
             }
         }
         poll.head.make_head();
-        if poll.head.index > reader.ring_after {
-            match way {
-                Way::Quick => is_done = false,
-                Way::Full => self.give_back(reader),
-            }
+        match way {
+            Way::Quick => is_done &= poll.head.index <= reader.ring_after,
+            Way::Full => self.give_back_if_due(reader),
         }
         let count = room - poll.out.len();
         if is_done { Ok(count) } else { Err(count) }
@@ -165,49 +184,53 @@ impl<'a> Cq<'a> {
         count + more
     }
 
-    /// Whether a CQE that completed nothing may be a new queue's. If not, it is false.
+    /// Whether a CQE that completed nothing may be a new queue's, and so is worth another try.
     #[cold]
     #[inline(never)]
     fn is_new(&self, reader: &mut Reader, cqe: Cqe) -> bool {
-        let is_new = self.admit(reader);
-        if !is_new && !purge::is_tombstone(&cqe) {
-            let name = self.context.name;
-            log!(Warn, "{name}: ignored a CQE for no outstanding request: {:x?}", cqe.0);
+        let is_new = self.changes.lock().is_ok_and(|mut changes| changes.admit(&mut reader.table));
+        if !is_new {
+            self.report_stray(cqe);
         }
         is_new
     }
 
-    /// Tells the adapter which entries it may use again.
-    #[cold]
+    fn report_stray(&self, cqe: Cqe) {
+        let name = self.context.name;
+        log!(Warn, "{name}: ignored a CQE for no outstanding request: {:x?}", cqe.0);
+    }
+
+    /// Tells the adapter which entries it may use again, once the spare ones are used up.
     #[inline(never)]
-    fn give_back(&self, reader: &mut Reader) {
-        reader.ring_after = self.bell.lock().ring(&self.ring) + self.size.allowance();
+    fn give_back_if_due(&self, reader: &mut Reader) {
+        if self.ring.consumed() > reader.ring_after {
+            if let Ok(announced) = self.announce(None) {
+                reader.ring_after = announced + self.size.allowance();
+            }
+        }
     }
 
     /// Asks for an event at the next completion of a kind.
-    pub fn arm(&self, arm: Arm) {
-        let mut bell = self.bell.lock();
-        bell.arm = arm;
-        bell.ring(&self.ring);
+    pub fn arm(&self, arm: Arm) -> Result<()> {
+        self.announce(Some(arm)).map(drop)
     }
 
     /// Notes that the event has come, and with it the end of the request.
     pub fn disarmed(&self) {
-        self.bell.lock().arm = Arm::Nothing;
+        if let Ok(mut bell) = self.bell.lock() {
+            bell.arm = Arm::Nothing;
+        }
     }
 
-    /// Moves new queues into the table, and says whether there were any.
-    fn admit(&self, reader: &mut Reader) -> bool {
-        self.lobby.lock().admit(&mut reader.table)
-    }
-}
-
-impl Bell<'_> {
-    /// Announces the exact consumed count, and returns it.
+    /// Rings the doorbell, and returns its consumer index.
     #[inline(always)]
-    fn ring(&self, ring: &CqRing) -> u64 {
-        let consumed = ring.consumed();
-        self.doorbell.ring_after_reads(doorbell::consumer(self.icid, self.arm, consumed));
-        consumed
+    fn announce(&self, arm: Option<Arm>) -> Result<u64> {
+        let mut bell = self.bell.lock()?;
+        // While there is a backlog, one entry is kept back: the adapter must not think the CQ empty.
+        let consumed = self.ring.consumed();
+        let consumed = consumed.saturating_sub(self.attention.has(Reason::Backlog).into());
+        (bell.arm, bell.announced) = (arm.unwrap_or(bell.arm), bell.announced.max(consumed));
+        bell.doorbell.ring_after_reads(doorbell::consumer(bell.icid, bell.arm, bell.announced));
+        Ok(bell.announced)
     }
 }

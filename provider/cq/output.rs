@@ -64,18 +64,26 @@ impl Output for Poll<'_> {
     }
 }
 
-/// Drops one CQE's completions.
-#[derive(Default)]
-pub struct Discard {
+/// Takes the completions of one CQE that is no longer in the ring.
+pub struct Single<F> {
+    deliver: F,
     pub is_finished: bool,
 }
 
-impl Output for Discard {
+impl<F: FnMut(ibv_wc)> Single<F> {
+    pub fn new(deliver: F) -> Self {
+        Self { deliver, is_finished: false }
+    }
+}
+
+impl<F: FnMut(ibv_wc)> Output for Single<F> {
     fn way(&self) -> Way {
         Way::Full
     }
 
-    fn deliver(&mut self, _: ibv_wc) {}
+    fn deliver(&mut self, wc: ibv_wc) {
+        (self.deliver)(wc);
+    }
 
     fn next_like(&mut self, _: Kind, _: &Cqe) -> Option<Cqe> {
         self.is_finished = true;

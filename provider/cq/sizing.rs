@@ -1,7 +1,7 @@
 //! How large a CQ's ring is, and how much of it is spare.
 //!
-//! The ring holds all that stock libqedr's would, and spare entries on top. Half of those cover
-//! entries that have been read but not yet given back, and half those of destroyed or reset queues.
+//! The ring holds all that stock libqedr's would, and spare entries on top. Those cover the
+//! entries that have been read but not yet given back.
 
 use crate::error::{Errno, Result};
 use crate::io::cq_ring::ENTRY_BYTES;
@@ -9,8 +9,6 @@ use crate::io::process::page_size;
 
 /// Entries in one of firmware's 4 KiB pages.
 const FIRMWARE_PAGE: u32 = 128;
-/// Spare entries grow with the ring, which keeps the cost of compacting it constant per entry.
-const SPARE_SHARE: u32 = 16;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Size {
@@ -34,7 +32,7 @@ impl Size {
         let max = max_completions(advertised);
         Errno::INVALID.unless((1..=max).contains(&wanted))?;
         let needed = (wanted + 1).next_multiple_of(FIRMWARE_PAGE);
-        let spare = (needed / SPARE_SHARE).max(FIRMWARE_PAGE).min(max + 1 - needed);
+        let spare = FIRMWARE_PAGE.min(max + 1 - needed);
         Ok(Self { entries: (needed + spare).next_multiple_of(entries_per_page()), spare })
     }
 
@@ -47,7 +45,7 @@ impl Size {
         self.for_kernel() - self.spare
     }
 
-    /// How many entries each of the two uses of the spare ones may take.
+    /// How many entries may have been read and not given back.
     pub fn allowance(&self) -> u64 {
         (self.spare / 2).into()
     }

@@ -1,9 +1,10 @@
 //! The queues that complete into one CQ, found by the handle in a CQE.
 
 use super::Attachment;
+use super::backlog::{Chain, Chains};
 use crate::hw::cqe::{Cqe, Kind};
-use crate::io::ledger::Retirer;
 use crate::queue::credits::Completer;
+use crate::sync::ledger::Retirer;
 
 /// No entry has this slot.
 pub(super) const NO_SLOT: u16 = u16::MAX;
@@ -54,23 +55,26 @@ pub enum Queue {
 pub(super) struct Entry {
     handle: Handle,
     pub qp_num: u32,
+    pub slot: u16,
+    /// Whether its CQEs are being removed.
+    pub is_purging: bool,
     pub queue: Queue,
-    /// The ring index after the queue's newest CQE among those that a purge has linked, or 0.
-    /// Not an `Option`: the optimiser compares a `None`'s unset value, and valgrind reports that.
-    pub after_newest: u64,
+    backlog: Chain,
 }
 
+const _: () = assert!(size_of::<Entry>() == 64, "a poll reads one cache line of the table");
+
 impl Entry {
-    pub fn new(queue: Queue, handle: Handle, qp_num: u32) -> Self {
-        Self { handle, qp_num, queue, after_newest: 0 }
+    pub fn new(slot: u16, queue: Queue, handle: Handle, qp_num: u32) -> Self {
+        Self { handle, qp_num, slot, is_purging: false, queue, backlog: Chain::default() }
     }
 
     fn vacant() -> Self {
-        Self::new(Queue::Vacant, Handle::NONE, 0)
+        Self::new(NO_SLOT, Queue::Vacant, Handle::NONE, 0)
     }
 }
 
-/// Its vectors grow only into memory that the lobby has reserved.
+/// Its vectors grow only into memory that [`Changes`](super::changes::Changes) has reserved.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Table {
@@ -80,22 +84,21 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// The queue that a CQE is for, and its slot.
-    #[inline(always)]
-    pub fn find(&self, cqe: &Cqe) -> Option<(u16, &Entry)> {
+    /// The queue that a CQE is for.
+    pub fn find(&self, cqe: &Cqe) -> Option<&Entry> {
         self.find_as(cqe.kind(), cqe)
     }
 
     /// The same, for a CQE whose kind is known.
     #[inline(always)]
-    pub fn find_as(&self, kind: Kind, cqe: &Cqe) -> Option<(u16, &Entry)> {
+    pub fn find_as(&self, kind: Kind, cqe: &Cqe) -> Option<&Entry> {
         let handle = Handle(cqe.handle());
-        let entry = |slot: u16| Some((slot, self.entries.get(usize::from(slot))?));
-        let by_handle = |slot| entry(slot).filter(|(_, entry)| entry.handle == handle);
+        let entry = |slot: u16| self.entries.get(usize::from(slot));
+        let by_handle = |slot| entry(slot).filter(|entry| entry.handle == handle);
         match kind {
             Kind::Send => by_handle(handle.send_slot()),
             Kind::Receive | Kind::SharedReceive => by_handle(handle.receive_slot()),
-            Kind::XrcReceive => entry(self.xrc_slot(cqe.xrc_srq())?),
+            Kind::XrcReceive => entry(*self.xrc_slots.get(usize::from(cqe.xrc_srq()))?),
         }
     }
 
@@ -103,12 +106,8 @@ impl Table {
         &mut self.entries[usize::from(slot)]
     }
 
-    #[inline(always)]
-    pub fn xrc_slot(&self, srq: u16) -> Option<u16> {
-        self.xrc_slots.get(usize::from(srq)).copied().filter(|&slot| slot != NO_SLOT)
-    }
-
-    pub fn insert(&mut self, slot: u16, entry: Entry) {
+    pub fn insert(&mut self, entry: Entry) {
+        let slot = entry.slot;
         fn put<T>(vector: &mut Vec<T>, index: u16, value: T, blank: impl FnMut() -> T) {
             vector.resize_with(vector.len().max(usize::from(index) + 1), blank);
             vector[usize::from(index)] = value;
@@ -125,12 +124,17 @@ impl Table {
         }
     }
 
-    pub fn remove(&mut self, slot: u16) {
-        if let Queue::Xrc(_, srq) = std::mem::replace(self.entry(slot), Entry::vacant()).queue {
-            // The number may already be that of another thread's new SRQ.
-            if self.xrc_slot(srq) == Some(slot) {
-                self.xrc_slots[usize::from(srq)] = NO_SLOT;
-            }
+    pub fn remove(&mut self, slot: u16) -> Queue {
+        let Entry { queue, .. } = std::mem::replace(self.entry(slot), Entry::vacant());
+        if let Queue::Xrc(_, srq) = queue {
+            self.xrc_slots[usize::from(srq)] = NO_SLOT;
         }
+        queue
+    }
+}
+
+impl Chains for Table {
+    fn of(&mut self, slot: u16) -> &mut Chain {
+        &mut self.entry(slot).backlog
     }
 }

@@ -2,7 +2,7 @@
 
 use super::driver::{context_ops, library};
 use super::object::{self, ContextObject};
-use super::{buffer, command, creation, status};
+use super::{buffer, command, status, uninterrupted};
 use crate::context::{Context, Protocol};
 use crate::error::{Errno, Result};
 use crate::hw::MAX_SGES;
@@ -20,7 +20,8 @@ pub unsafe extern "C" fn alloc_context(
     fd: c_int,
     _private: *mut c_void,
 ) -> *mut c_void {
-    creation("ibv_open_device", || {
+    // libibverbs has the device open by now, and would leak it if the thread were cancelled.
+    let opened = uninterrupted("ibv_open_device", || {
         let library = library()?;
         let offset = ContextObject::private_offset(library.generation);
         // SAFETY: it allocates zeroed memory and sets up its own struct at `offset` in it. From
@@ -47,7 +48,8 @@ pub unsafe extern "C" fn alloc_context(
             (library.functions.verbs_set_ops)(private, ops.as_ptr().cast());
         }
         Ok(private)
-    })
+    });
+    opened.unwrap_or(null_mut())
 }
 
 /// # Safety
@@ -66,19 +68,20 @@ unsafe fn open(
     let (sent, sent_size) = (buffer(&mut request), size_of_val(&request));
     let (answer, answer_size) = (buffer(&mut response), size_of_val(&response));
     // SAFETY: the caller's promise, and both buffers are as large as stated.
-    let (name, node_type) = unsafe {
+    let (name, sysfs, node_type) = unsafe {
         Errno::check(match library.get_context {
             GetContext::Plain(call) => call(private, sent, sent_size, answer, answer_size),
             GetContext::WithFds(call) => {
                 call(private, sent, sent_size, null_mut(), answer, answer_size)
             }
         })?;
-        (CStr::from_ptr((&raw const (*device).name).cast()), (*device).node_type)
+        let ibv_device { name, ibdev_path, node_type, .. } = &*device;
+        (CStr::from_ptr(name.as_ptr()), CStr::from_ptr(ibdev_path.as_ptr()), *node_type)
     };
     let protocol = if node_type == IBV_NODE_RNIC { Protocol::Iwarp } else { Protocol::Roce };
     let fork = ForkCalls { exclude: library.dontfork_range, include: library.dofork_range };
     let name = name.to_str().unwrap_or("qedr");
-    let context = Context::new(name, protocol, fd, &response.driver, fork)?;
+    let context = Context::new(name, sysfs, protocol, fd, &response.driver, fork)?;
     log!(
         Info,
         "{name}: opened by version {} as {protocol:?}, with dpm_flags {:#x}, on rdma-core {:?}",
@@ -101,7 +104,7 @@ unsafe fn release(library: &Library, object: *mut ContextObject) {
 }
 
 pub unsafe extern "C" fn free_context(context: *mut ibv_context) {
-    status("ibv_close_device", || {
+    _ = uninterrupted("ibv_close_device", || {
         let object = ContextObject::of(context);
         // SAFETY: by the verbs contract, this is the context's last use.
         unsafe {

@@ -1,12 +1,12 @@
 //! Completion queues, and the classic poll.
 
 use super::object::{self, Unfinished, body};
-use super::{command, creation, status};
+use super::{command, creation, destruction};
 use crate::cq::Cq;
 use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::hw::doorbell::Arm;
-use crate::io::lock::Threads;
+use crate::sync::lock::Threads;
 use crate::way::Way;
 use kernel_abi::{CreateCqRequest, CreateCqResponse};
 use rdma_core_sys::private::{Command, Response};
@@ -66,16 +66,17 @@ pub unsafe extern "C" fn create_cq(
 }
 
 pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq) -> c_int {
-    // SAFETY: the verbs contract. No queue is attached, and the kernel has let go of it.
-    status("ibv_destroy_cq", || unsafe {
-        body(cq).users.ensure_none()?;
-        command!(ibv_cmd_destroy_cq(cq)).map(|()| object::free(cq))
-    })
+    // SAFETY: the verbs contract, and no queue is attached.
+    unsafe {
+        destruction("ibv_destroy_cq", cq, || {
+            body(cq).users.ensure_none().and_then(|()| command!(ibv_cmd_destroy_cq(cq)))
+        })
+    }
 }
 
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc) -> c_int {
     // SAFETY: the verbs contract.
-    unsafe { if body(cq).ring.is_empty() { 0 } else { poll_waiting(cq, room, out) } }
+    unsafe { if body(cq).is_idle() { 0 } else { poll_waiting(cq, room, out) } }
 }
 
 /// Apart from [`poll_cq`], so that an empty poll saves no registers.
@@ -87,7 +88,10 @@ unsafe extern "C" fn poll_waiting(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc
     extern "C" fn in_full(cq: &Cq, room: usize, out: *mut ibv_wc, count: usize) -> c_int {
         // SAFETY: the verbs contract.
         let out = unsafe { std::slice::from_raw_parts_mut(out.cast(), room) };
-        cq.finish_poll(&mut cq.reader.lock(), out, count) as c_int
+        match cq.reader.lock() {
+            Ok(mut reader) => cq.finish_poll(&mut reader, out, count) as c_int,
+            Err(error) => -error.code(),
+        }
     }
     let Ok(room @ 1..) = usize::try_from(room) else { return 0 };
     // SAFETY: the verbs contract.
@@ -100,8 +104,9 @@ unsafe extern "C" fn poll_waiting(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     // SAFETY: the verbs contract.
-    unsafe { body(cq) }.arm(if solicited_only == 0 { Arm::Any } else { Arm::Solicited });
-    0
+    let cq = unsafe { body(cq) };
+    let arm = if solicited_only == 0 { Arm::Any } else { Arm::Solicited };
+    cq.arm(arm).map_or_else(Errno::code, |()| 0)
 }
 
 pub unsafe extern "C" fn cq_event(cq: *mut ibv_cq) {

@@ -5,11 +5,11 @@ use super::object::{body, extended_cq, head, plain_cq, required};
 use super::{creation, only};
 use crate::cq::{Cq, Reader};
 use crate::error::Errno;
-use crate::io::lock::Threads;
+use crate::sync::lock::{Guard, Threads};
 use crate::way::Way;
 use rdma_core_sys::*;
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 
 pub unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
@@ -44,7 +44,7 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr)
     unsafe {
         if attr.as_ref().is_some_and(|attr| attr.comp_mask != 0) {
             Errno::INVALID.code()
-        } else if body(plain_cq(cq)).ring.is_empty() {
+        } else if body(plain_cq(cq)).is_idle() {
             Errno::NO_ENTRY.code()
         } else {
             start_waiting(cq)
@@ -60,14 +60,14 @@ unsafe extern "C" fn start_waiting(cq: *mut ibv_cq_ex) -> c_int {
     unsafe extern "C" fn wait_and_start(cq: *mut ibv_cq_ex) -> c_int {
         // SAFETY: the verbs contract, and the lock is held for the call.
         unsafe {
-            std::mem::forget(body(plain_cq(cq)).reader.lock());
-            advance_in_full(cq, 0, true)
+            let locked = body(plain_cq(cq)).reader.lock().map(Guard::keep_locked);
+            locked.map_or_else(Errno::code, |()| advance_in_full(cq, 0, true))
         }
     }
     // SAFETY: the verbs contract, and the lock is held for the call.
     unsafe {
         let Some(guard) = body(plain_cq(cq)).reader.try_lock() else { return wait_and_start(cq) };
-        std::mem::forget(guard);
+        guard.keep_locked();
         advance(cq, true)
     }
 }
@@ -84,11 +84,11 @@ unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
 #[inline(always)]
 unsafe fn parts<'a>(
     cq: *mut ibv_cq_ex,
-) -> (&'a Cq<'static>, &'a mut Reader, &'a mut [MaybeUninit<ibv_wc>]) {
+) -> (&'a Cq<'static>, ManuallyDrop<Guard<'a, Reader>>, &'a mut [MaybeUninit<ibv_wc>]) {
     // SAFETY: the caller's promise.
     unsafe {
         let (queue, current) = (body(plain_cq(cq)), &mut (*head(plain_cq(cq))).current);
-        (queue, &mut *queue.reader.data_ptr(), std::slice::from_mut(current))
+        (queue, ManuallyDrop::new(queue.reader.resume()), std::slice::from_mut(current))
     }
 }
 
@@ -98,8 +98,8 @@ unsafe fn parts<'a>(
 unsafe fn advance(cq: *mut ibv_cq_ex, is_start: bool) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let (queue, reader, current) = parts(cq);
-        match queue.poll(Way::Quick, reader, current) {
+        let (queue, mut reader, current) = parts(cq);
+        match queue.poll(Way::Quick, &mut reader, current) {
             Ok(count) => report(cq, count, is_start),
             Err(count) => advance_in_full(cq, count, is_start),
         }
@@ -113,8 +113,8 @@ unsafe fn advance(cq: *mut ibv_cq_ex, is_start: bool) -> c_int {
 unsafe extern "C" fn advance_in_full(cq: *mut ibv_cq_ex, count: usize, is_start: bool) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        let (queue, reader, current) = parts(cq);
-        report(cq, queue.finish_poll(reader, current, count), is_start)
+        let (queue, mut reader, current) = parts(cq);
+        report(cq, queue.finish_poll(&mut reader, current, count), is_start)
     }
 }
 
@@ -140,7 +140,7 @@ unsafe fn report(cq: *mut ibv_cq_ex, count: usize, is_start: bool) -> c_int {
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
     // SAFETY: by the verbs contract, this thread's start succeeded and left the lock held.
-    unsafe { body(plain_cq(cq)).reader.force_unlock() };
+    drop(unsafe { body(plain_cq(cq)).reader.resume() });
 }
 
 macro_rules! readers {

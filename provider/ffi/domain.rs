@@ -1,11 +1,11 @@
 //! Protection, thread and parent domains.
 
-use super::object::{self, Unfinished, body, required};
-use super::{command, creation, only, status};
+use super::object::{Unfinished, body, required};
+use super::{command, creation, destruction, only};
 use crate::domain::{Domain, Users};
 use crate::error::Errno;
-use crate::io::lock::Threads;
 use crate::io::memory::Allocator;
+use crate::sync::lock::Threads;
 use kernel_abi::AllocPdResponse;
 use rdma_core_sys::private::{Command, Response};
 use rdma_core_sys::*;
@@ -25,14 +25,12 @@ pub unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
 
 pub unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
     // SAFETY: the verbs contract, and no object depends on the domain.
-    status("ibv_dealloc_pd", || unsafe {
-        body(pd).users.ensure_none()?;
-        if body(pd).wraps.is_none() {
-            command!(ibv_cmd_dealloc_pd(pd))?;
-        }
-        object::free(pd);
-        Ok(())
-    })
+    unsafe {
+        destruction("ibv_dealloc_pd", pd, || {
+            body(pd).users.ensure_none()?;
+            if body(pd).wraps.is_none() { command!(ibv_cmd_dealloc_pd(pd)) } else { Ok(()) }
+        })
+    }
 }
 
 pub unsafe extern "C" fn alloc_td(
@@ -50,7 +48,7 @@ pub unsafe extern "C" fn alloc_td(
 
 pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
     // SAFETY: the verbs contract, and no parent domain depends on it.
-    status("ibv_dealloc_td", || unsafe { body(td).ensure_none().map(|()| object::free(td)) })
+    unsafe { destruction("ibv_dealloc_td", td, || body(td).ensure_none()) }
 }
 
 pub unsafe extern "C" fn alloc_parent_domain(

@@ -1,14 +1,14 @@
 //! Registers with libibverbs when the library is loaded, or declines and leaves stock to serve.
 
 use super::object::{self, Unfinished};
-use super::{context, cq, cq_ex, creation, domain, mr, post, qp, srq, xrcd};
+use super::{context, cq, cq_ex, domain, mr, post, qp, srq, uninterrupted, xrcd};
 use crate::error::{Errno, Result};
 use crate::log::log;
 use once_cell::sync::OnceCell;
 use rdma_core_sys::RDMA_DRIVER_QEDR;
 use rdma_core_sys::private::*;
 use std::ffi::c_void;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 
 const QLOGIC: u16 = 0x1077;
 /// For kernels that are too old to tell libibverbs which driver a device has.
@@ -64,7 +64,7 @@ pub fn library() -> Result<&'static Library> {
 }
 
 extern "C" fn alloc_device(_sysfs: *mut c_void) -> *mut verbs_device {
-    creation("alloc_device", || Ok(Unfinished::new()?.finish(())))
+    uninterrupted("alloc_device", || Ok(Unfinished::new()?.finish(()))).unwrap_or(null_mut())
 }
 
 unsafe extern "C" fn uninit_device(device: *mut verbs_device) {

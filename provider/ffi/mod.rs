@@ -4,6 +4,7 @@
 //! alive, and pointers lead to what their types say. "The verbs contract" in a SAFETY comment
 //! means that. Values are never trusted.
 
+mod cancel;
 mod context;
 mod cq;
 mod cq_ex;
@@ -20,17 +21,44 @@ mod wr;
 mod xrcd;
 
 use crate::error::{Errno, Result};
+use crate::io::thread::without_cancellation;
 use crate::log::log;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Runs a control-path verb. A failure is logged and left in `errno`, and a panic becomes EIO.
-fn attempt<T>(verb: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno::IO)).inspect_err(|error| {
+/// Runs a control verb to its end. A failure is logged and left in `errno`, and a panic becomes EIO.
+fn uninterrupted<T>(verb: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let result = without_cancellation(|| catch_unwind(AssertUnwindSafe(body)));
+    result.unwrap_or(Err(Errno::IO)).inspect_err(|error| {
         log!(Warn, "{verb} failed: {error}");
         // SAFETY: the C library gives each thread its own `errno`.
         unsafe { *libc::__errno_location() = error.code() };
     })
+}
+
+/// The same, but a thread that has been cancelled ends before the verb starts. With stock libqedr
+/// it would end in the verb's `write` to the kernel.
+fn attempt<T, F: FnOnce() -> Result<T>>(verb: &str, body: F) -> Result<T> {
+    const { assert!(!std::mem::needs_drop::<F>()) };
+    // SAFETY: a callback does nothing before this, and `body` has nothing to drop.
+    unsafe { cancel::point() };
+    uninterrupted(verb, body)
+}
+
+/// A verb that destroys an object. `command` can be cancelled, as with stock libqedr: it waits
+/// for the object's events to be acknowledged, which may be never.
+///
+/// # Safety
+/// `handle` is ours, and nothing uses it once `command` has succeeded. `command` holds nothing.
+unsafe fn destruction<H: object::Handle>(
+    verb: &str,
+    handle: *mut H,
+    command: impl FnOnce() -> Result<()>,
+) -> c_int {
+    let result = command();
+    // SAFETY: the caller's promise.
+    let free = || result.map(|()| unsafe { object::free(handle) });
+    uninterrupted(verb, free).map_or_else(Errno::code, |()| 0)
 }
 
 /// A verb that returns 0 or an errno value.

@@ -1,13 +1,19 @@
 //! Memory regions.
 
 use super::driver::library;
-use super::object::{self, Unfinished, body, head};
-use super::{command, creation, status};
+use super::object::{Unfinished, body, head};
+use super::{command, creation, destruction};
 use crate::error::Errno;
 use rdma_core_sys::private::{Command, Response};
 use rdma_core_sys::*;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
+
+/// The address by which requests name a region's first byte. The kernel's driver ignores
+/// `IBV_ACCESS_ZERO_BASED`, but it takes an iova of 0 for a region that starts a page.
+fn first_address(iova: u64, access: c_int) -> u64 {
+    if i64::from(access) & i64::from(IBV_ACCESS_ZERO_BASED) == 0 { iova } else { 0 }
+}
 
 pub unsafe extern "C" fn reg_mr(
     pd: *mut ibv_pd,
@@ -16,6 +22,7 @@ pub unsafe extern "C" fn reg_mr(
     iova: u64,
     access: c_int,
 ) -> *mut ibv_mr {
+    let iova = first_address(iova, access);
     let mut request = Command::<ib_uverbs_reg_mr>::default();
     let mut response = Response::<ib_uverbs_reg_mr_resp>::default();
     // SAFETY: the verbs contract.
@@ -34,6 +41,7 @@ pub unsafe extern "C" fn reg_dmabuf_mr(
     fd: c_int,
     access: c_int,
 ) -> *mut ibv_mr {
+    let iova = first_address(iova, access);
     // SAFETY: the verbs contract.
     creation("ibv_reg_dmabuf_mr", || unsafe {
         let register = library()?.reg_dmabuf_mr.ok_or(Errno::UNSUPPORTED)?;
@@ -47,8 +55,6 @@ pub unsafe extern "C" fn reg_dmabuf_mr(
 }
 
 pub unsafe extern "C" fn dereg_mr(mr: *mut ibv_mr) -> c_int {
-    // SAFETY: the verbs contract, and the kernel has let go of it before it is freed.
-    status("ibv_dereg_mr", || unsafe {
-        command!(ibv_cmd_dereg_mr(head(mr))).map(|()| object::free(mr))
-    })
+    // SAFETY: the verbs contract.
+    unsafe { destruction("ibv_dereg_mr", mr, || command!(ibv_cmd_dereg_mr(head(mr)))) }
 }

@@ -2,10 +2,11 @@
 
 use super::driver::library;
 use super::object::{self, Unfinished, body, required};
-use super::{command, creation, only, status, wr};
+use super::{command, creation, destruction, only, status, wr};
 use crate::context::Protocol;
 use crate::error::{Errno, Result};
 use crate::qp::{Blueprint, Qp};
+use crate::queue::sizing::MAX_SGES_CAP;
 use kernel_abi::{CreateQpRequest, CreateQpResponse};
 use rdma_core_sys::private::{Command, Response, verbs_qp};
 use rdma_core_sys::*;
@@ -26,6 +27,9 @@ unsafe fn create(context: *mut ibv_context, mut attr: ibv_qp_init_attr_ex) -> Re
     if is_xrc || !attr.srq.is_null() {
         (attr.cap.max_recv_wr, attr.cap.max_recv_sge) = (0, 0);
     }
+
+    attr.cap.max_send_sge = attr.cap.max_send_sge.min(MAX_SGES_CAP);
+    attr.cap.max_recv_sge = attr.cap.max_recv_sge.min(MAX_SGES_CAP);
 
     let object = Unfinished::<ibv_qp>::new()?;
     let (public, head) = (object.handle(), object.head());
@@ -71,7 +75,7 @@ pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr)
     // SAFETY: the verbs contract.
     creation("ibv_create_qp", || unsafe {
         let full = ibv_qp_init_attr_ex { comp_mask: IBV_QP_INIT_ATTR_PD, pd, ..common(&*attr) };
-        create((*pd).context, full).inspect(|&qp| (*attr).cap = body(qp).cap)
+        create((*pd).context, full).inspect(|&qp| body(qp).report(&mut (*attr).cap))
     })
 }
 
@@ -100,7 +104,7 @@ pub unsafe extern "C" fn create_qp_ex(
         if let Some(operations) = builders {
             wr::install(qp, operations).inspect_err(|_| _ = destroy_qp(qp))?;
         }
-        (*attr).cap = body(qp).cap;
+        body(qp).report(&mut (*attr).cap);
         Ok(qp)
     })
 }
@@ -168,8 +172,6 @@ unsafe fn may_be_loopback(context: *mut ibv_context, address: &ibv_ah_attr) -> b
 }
 
 pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
-    // SAFETY: the verbs contract, and the kernel has let go of it before it is freed.
-    status("ibv_destroy_qp", || unsafe {
-        command!(ibv_cmd_destroy_qp(qp)).map(|()| object::free(qp))
-    })
+    // SAFETY: the verbs contract.
+    unsafe { destruction("ibv_destroy_qp", qp, || command!(ibv_cmd_destroy_qp(qp))) }
 }

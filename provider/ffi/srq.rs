@@ -1,9 +1,10 @@
 //! Creating, changing and destroying shared receive queues.
 
 use super::object::{self, Unfinished, body, required};
-use super::{command, creation, only, status};
+use super::{command, creation, destruction, only, status};
 use crate::error::{Errno, Result};
 use crate::queue::shared::Srq;
+use crate::queue::sizing::MAX_SGES_CAP;
 use kernel_abi::{CreateSrqRequest, CreateSrqResponse};
 use rdma_core_sys::private::{Command, Response};
 use rdma_core_sys::*;
@@ -14,17 +15,19 @@ use std::ffi::c_int;
 /// # Safety
 /// The verbs contract holds for the objects in `attr`, which has a PD.
 unsafe fn create(attr: &mut ibv_srq_init_attr_ex) -> Result<*mut ibv_srq> {
-    let (pd, wanted, is_xrc) = (attr.pd, attr.attr, attr.srq_type == IBV_SRQT_XRC);
+    let wanted = ibv_srq_attr { max_sge: attr.attr.max_sge.min(MAX_SGES_CAP), ..attr.attr };
+    let (pd, is_xrc) = (attr.pd, attr.srq_type == IBV_SRQT_XRC);
+    let mut for_kernel = ibv_srq_init_attr_ex { attr: wanted, ..*attr };
     // SAFETY: the caller's promise.
     let (domain, cq) = unsafe { (required(pd)?, is_xrc.then(|| required(attr.cq)).transpose()?) };
     let object = Unfinished::<ibv_srq>::new()?;
     let (public, head) = (object.handle(), object.head());
     let mut response = Response::<ib_uverbs_create_srq_resp, CreateSrqResponse>::default();
     // SAFETY: the caller's promise, and the new head is ours alone.
-    let create = |driver: CreateSrqRequest| unsafe {
+    let command = |driver: CreateSrqRequest| unsafe {
         if is_xrc {
             let mut request = Command::<ib_uverbs_create_xsrq, _> { driver, ..Default::default() };
-            command!(ibv_cmd_create_srq_ex((*pd).context, head, attr; request, response))?;
+            command!(ibv_cmd_create_srq_ex((*pd).context, head, &mut for_kernel; request, response))?;
         } else {
             let mut request = Command::<ib_uverbs_create_srq, _> { driver, ..Default::default() };
             let mut plain = ibv_srq_init_attr { srq_context: attr.srq_context, attr: wanted };
@@ -32,15 +35,20 @@ unsafe fn create(attr: &mut ibv_srq_init_attr_ex) -> Result<*mut ibv_srq> {
         }
         Ok(response.driver)
     };
-    // SAFETY: the kernel has just created it.
-    let undo = || _ = unsafe { command!(ibv_cmd_destroy_srq(public)) };
-    // SAFETY: the caller's promise, and the new head is ours alone.
-    unsafe {
-        let srq = Srq::new(object::context((*pd).context), domain, &wanted, cq, create, undo)?;
-        srq.report(&mut attr.attr);
-        ((*public).pd, (*public).srq_context) = (pd, attr.srq_context);
-        Ok(object.finish(srq))
+    // SAFETY: the caller's promise.
+    let mut srq = Srq::new(unsafe { object::context((*pd).context) }, domain, &wanted, command)?;
+    if let Some(Err(error)) = cq.map(|cq| srq.complete_into(cq)) {
+        // While this one exists, the kernel must give the next another number.
+        // SAFETY: the caller's promise.
+        let other = if error == Errno::EXISTS { unsafe { create(attr) } } else { Err(error) };
+        // SAFETY: the kernel has just created it.
+        _ = unsafe { command!(ibv_cmd_destroy_srq(public)) };
+        return other;
     }
+    srq.report(&mut attr.attr);
+    // SAFETY: the new head is ours alone.
+    unsafe { ((*public).pd, (*public).srq_context) = (pd, attr.srq_context) };
+    Ok(object.finish(srq))
 }
 
 pub unsafe extern "C" fn create_srq(pd: *mut ibv_pd, attr: *mut ibv_srq_init_attr) -> *mut ibv_srq {
@@ -103,16 +111,13 @@ pub unsafe extern "C" fn query_srq(srq: *mut ibv_srq, attr: *mut ibv_srq_attr) -
 pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
     // SAFETY: the verbs contract.
     status("ibv_get_srq_num", || unsafe {
-        let (id, _) = body(srq).xrc.as_ref().ok_or(Errno::UNSUPPORTED)?;
-        number.write((*id).into());
+        Errno::UNSUPPORTED.unless(body(srq).xrc.is_some())?;
+        number.write(body(srq).number.into());
         Ok(())
     })
 }
 
 pub unsafe extern "C" fn destroy_srq(srq: *mut ibv_srq) -> c_int {
-    // SAFETY: the verbs contract, and the kernel has let go of it before it is freed.
-    status("ibv_destroy_srq", || unsafe {
-        let _leaving = body(srq).xrc.as_ref().map(|(_, attachment)| attachment.leaving());
-        command!(ibv_cmd_destroy_srq(srq)).map(|()| object::free(srq))
-    })
+    // SAFETY: the verbs contract.
+    unsafe { destruction("ibv_destroy_srq", srq, || command!(ibv_cmd_destroy_srq(srq))) }
 }

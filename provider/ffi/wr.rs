@@ -5,22 +5,24 @@ use super::object::{body, extended_qp, plain_qp};
 use super::{array, post};
 use crate::error::{Errno, Result};
 use crate::hw::send::{Operation, Remote};
-use crate::io::lock::{Guard, Lock};
+use crate::log;
 use crate::queue::batch::Builder;
-use crate::queue::send::{Piece, Request};
+use crate::queue::send::{Options, Piece, Request};
+use crate::sync::lock::{Guard, Lock};
 use crate::way::Way;
 use rdma_core_sys::private::{Generation, VERBS_QP_EX};
 use rdma_core_sys::*;
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 
 const ATOMICS: u32 = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+const IMM: u32 = IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
 /// The `send_ops_flags` that the adapter has.
 pub const OPERATIONS: u32 = ATOMICS
     | IBV_QP_EX_WITH_RDMA_WRITE
-    | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
     | IBV_QP_EX_WITH_RDMA_READ
     | IBV_QP_EX_WITH_SEND
-    | IBV_QP_EX_WITH_SEND_WITH_IMM
+    | IMM
     | IBV_QP_EX_WITH_SEND_WITH_INV;
 
 /// Makes a new QP an extended one, if it can do all of `operations`.
@@ -33,8 +35,9 @@ pub unsafe fn install(qp: *mut ibv_qp, operations: u64) -> Result<()> {
     let Some(builder) = &unsafe { body(qp) }.send.0 else {
         return Errno::UNSUPPORTED.unless(operations == 0);
     };
-    let has_atomics = builder.lock().queue.options.atomics;
-    Errno::UNSUPPORTED.unless(has_atomics || operations & u64::from(ATOMICS) == 0)?;
+    let Options { atomics, imm, .. } = builder.lock()?.queue.options;
+    let lacking = if atomics { 0 } else { ATOMICS } | if imm { 0 } else { IMM };
+    Errno::UNSUPPORTED.unless(operations & u64::from(lacking) == 0)?;
 
     // SAFETY: the head has room for any generation's struct, and the offsets are this one's.
     // `unsupported` takes only the first argument of the callbacks that it stands in for.
@@ -70,21 +73,24 @@ unsafe fn lock(qp: *mut ibv_qp_ex) -> &'static Lock<Builder<'static>> {
 /// # Safety
 /// This thread is between `ibv_wr_start` and its end, and so holds the lock.
 #[inline(always)]
-unsafe fn builder(qp: *mut ibv_qp_ex) -> &'static mut Builder<'static> {
+unsafe fn builder(qp: *mut ibv_qp_ex) -> ManuallyDrop<Guard<'static, Builder<'static>>> {
     // SAFETY: the caller's promise.
-    unsafe { &mut *lock(qp).data_ptr() }
+    ManuallyDrop::new(unsafe { lock(qp).resume() })
 }
 
 unsafe extern "C" fn wr_start(qp: *mut ibv_qp_ex) {
     #[inline(always)]
     fn start(mut guard: Guard<Builder>) {
         guard.start();
-        std::mem::forget(guard);
+        guard.keep_locked();
     }
     #[cold]
     #[inline(never)]
     extern "C" fn wait_and_start(lock: &Lock<Builder>) {
-        start(lock.lock());
+        start(
+            lock.lock()
+                .unwrap_or_else(|_| log::abort("ibv_wr_start inside another post to its QP")),
+        );
     }
     // SAFETY: the verbs contract.
     let lock = unsafe { lock(qp) };
@@ -106,7 +112,7 @@ unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: by the verbs contract, `wr_start` left this thread with the lock.
     unsafe {
         match builder(qp).complete(Way::Quick) {
-            Ok(occupancy) => post::submit(lock(qp).make_guard_unchecked(), occupancy),
+            Ok(occupancy) => post::submit(lock(qp).resume(), occupancy),
             Err(_) => in_full(qp),
         }
     }
@@ -114,7 +120,7 @@ unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
 
 unsafe extern "C" fn wr_abort(qp: *mut ibv_qp_ex) {
     // SAFETY: by the verbs contract, `wr_start` left this thread with the lock.
-    unsafe { lock(qp).make_guard_unchecked() }.queue.retract();
+    unsafe { lock(qp).resume() }.queue.retract();
 }
 
 /// Defines callbacks that the verbs contract allows only inside a batch. Each tries the quick way,
@@ -127,7 +133,7 @@ macro_rules! in_batch {
             unsafe fn attempt($qp: *mut ibv_qp_ex, $way: Way $(, $argument: $type)*) -> Result<()> {
                 // SAFETY: the verbs contract, which also covers the arrays and buffers passed in.
                 unsafe {
-                    let $builder = builder($qp);
+                    let $builder = &mut **builder($qp);
                     $body
                 }
             }

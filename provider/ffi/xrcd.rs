@@ -1,7 +1,7 @@
 //! XRC domains.
 
 use super::object::{self, Unfinished, head};
-use super::{command, creation, status};
+use super::{command, creation, destruction};
 use crate::context::Protocol;
 use crate::error::Errno;
 use rdma_core_sys::private::{Command, Response, verbs_xrcd};
@@ -25,8 +25,6 @@ pub unsafe extern "C" fn open_xrcd(
 }
 
 pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
-    // SAFETY: the verbs contract, and the kernel has let go of it before it is freed.
-    status("ibv_close_xrcd", || unsafe {
-        command!(ibv_cmd_close_xrcd(head(xrcd))).map(|()| object::free(xrcd))
-    })
+    // SAFETY: the verbs contract.
+    unsafe { destruction("ibv_close_xrcd", xrcd, || command!(ibv_cmd_close_xrcd(head(xrcd)))) }
 }

@@ -1,6 +1,5 @@
 //! Completion queue entries. Nothing in one is trusted.
 
-use super::pair;
 use rdma_core_sys::*;
 
 /// Which queue a CQE reports on.
@@ -43,6 +42,7 @@ impl Cqe {
         (0xff3e, (kind as u16) << 1)
     }
 
+    #[cfg(any(test, feature = "exercise"))]
     pub fn with_toggle(mut self, toggle: u16) -> Self {
         self.0[3] = self.0[3] & !(u64::from(Self::TOGGLE) << 48) | u64::from(toggle) << 48;
         self
@@ -134,16 +134,6 @@ impl Cqe {
             RDMA_IMM => Some(Arrival::WriteImm),
             _ => None,
         }
-    }
-
-    /// Four bytes that say nothing to verbs, which the provider may use until it gives them back.
-    pub fn spare(&self) -> u32 {
-        self.0[3] as u32
-    }
-
-    pub fn with_spare(mut self, spare: u32) -> Self {
-        self.0[3] = pair(spare, (self.0[3] >> 32) as u32);
-        self
     }
 }
 

@@ -30,6 +30,11 @@ impl Opcode {
         matches!(self, Self::CompareSwap | Self::FetchAdd)
     }
 
+    #[inline(always)]
+    pub fn has_imm(self) -> bool {
+        matches!(self, Self::SendImm | Self::WriteImm)
+    }
+
     /// Whether the request carries data to the peer, which may then be inline.
     #[inline(always)]
     pub fn can_inline(self) -> bool {

@@ -45,6 +45,11 @@ impl CqRing {
         self.buffer.extent()
     }
 
+    /// Whether this is a forked child's copy of its parent's CQ, which has no ring or a stale one.
+    pub fn is_inherited(&self) -> bool {
+        self.buffer.is_inherited()
+    }
+
     #[inline(always)]
     fn base(&self) -> *mut Entry {
         self.buffer.base().as_ptr().cast()
@@ -69,7 +74,7 @@ impl CqRing {
 
     #[inline(always)]
     fn head_at(&self, index: u64) -> Position<'_> {
-        let tagged = self.head.load(Relaxed);
+        let tagged = self.head.load(Acquire);
         let (entry, toggle) = (tagged.map_addr(|address| address & !1), tagged.addr() & 1 != 0);
         Position { ring: self, entry, toggle: toggle.into(), index }
     }
@@ -113,7 +118,8 @@ impl Position<'_> {
         Some(Cqe([a, b, c, last]))
     }
 
-    /// Replaces a CQE that has not been given back yet.
+    /// Stands in for the adapter.
+    #[cfg(any(test, feature = "exercise"))]
     pub fn overwrite(&self, cqe: Cqe) {
         let Cqe(words) = cqe.with_toggle(self.toggle);
         self.entry().iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
@@ -138,7 +144,7 @@ impl Position<'_> {
     #[inline(always)]
     pub fn make_head(self) {
         let tagged = self.entry.map_addr(|address| address | usize::from(self.toggle));
-        self.ring.head.store(tagged, Relaxed);
+        self.ring.head.store(tagged, Release);
         self.ring.consumed.store(self.index, Release);
     }
 }

@@ -6,6 +6,7 @@ use memmap2::{MmapMut, MmapRaw};
 use rdma_core_sys::private::ForkRange;
 use rdma_core_sys::{RDMA_DRIVER_QEDR, ibv_pd};
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 /// What a buffer is for: the low half of the `resource_type` that a custom allocator is told.
@@ -53,7 +54,8 @@ pub struct Buffer {
     base: NonNull<u8>,
     len: usize,
     fork: ForkCalls,
-    _owner: Owner,
+    owner: ManuallyDrop<Owner>,
+    process: u32,
 }
 
 // SAFETY: it owns its pages, and an allocator's callbacks may be called from any thread.
@@ -80,7 +82,8 @@ impl Source {
         };
         // SAFETY: the range is ours. The call reports its failure as -1.
         Errno::NO_MEMORY.unless(unsafe { (self.fork.exclude)(base.as_ptr().cast(), len) } == 0)?;
-        Ok(Buffer { base, len, fork: self.fork, _owner: owner })
+        let (owner, process) = (ManuallyDrop::new(owner), std::process::id());
+        Ok(Buffer { base, len, fork: self.fork, owner, process })
     }
 }
 
@@ -115,6 +118,11 @@ impl Buffer {
         self.len
     }
 
+    /// Whether this is a forked child, which has either none of the pages or a stale copy.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
     /// The address and the length, as the kernel wants them.
     pub fn extent(&self) -> (u64, u64) {
         (self.base.as_ptr().expose_provenance() as u64, self.len as u64)
@@ -123,8 +131,14 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        // A child may have mapped something of its own where the pages would be.
+        if self.is_inherited() {
+            return;
+        }
         // SAFETY: this undoes the call that `Source::buffer` made on the same range.
         unsafe { (self.fork.include)(self.base.as_ptr().cast(), self.len) };
+        // SAFETY: this is the owner's last use.
+        unsafe { ManuallyDrop::drop(&mut self.owner) };
     }
 }
 

@@ -1,6 +1,8 @@
 //! What the provider asks of the process around it.
 
 use std::ffi::{CStr, c_char};
+use std::fs::File;
+use std::os::fd::AsRawFd;
 
 unsafe extern "C" {
     fn secure_getenv(name: *const c_char) -> *const c_char;
@@ -19,6 +21,14 @@ pub fn variable(name: &CStr) -> Option<&CStr> {
 pub fn number(name: &CStr) -> i64 {
     // SAFETY: the string is terminated.
     variable(name).map_or(0, |text| unsafe { libc::strtol(text.as_ptr(), std::ptr::null_mut(), 0) })
+}
+
+/// Writes to a file or else to standard error, whose lock in `std` a signal handler can't take.
+/// A failure is ignored.
+pub fn write_to(file: Option<&File>, bytes: &[u8]) {
+    let fd = file.map_or(libc::STDERR_FILENO, File::as_raw_fd);
+    // SAFETY: it only reads the bytes.
+    unsafe { libc::write(fd, bytes.as_ptr().cast(), bytes.len()) };
 }
 
 pub fn page_size() -> usize {

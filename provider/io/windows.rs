@@ -5,9 +5,9 @@
 //! share the rest by CPU, and lock one for each burst.
 
 use super::doorbell::Window;
-use super::lock::{Guard, Lock, Threads};
 use super::process::current_cpu;
 use crate::error::{Errno, Result};
+use crate::sync::lock::{Guard, Lock};
 
 /// Far enough from the next that two CPUs share no cache line.
 #[repr(align(128))]
@@ -27,7 +27,7 @@ impl Windows {
         let mut slots = Vec::new();
         slots.try_reserve_exact(count).map_err(|_| Errno::NO_MEMORY)?;
         for index in 0..count {
-            slots.push(Slot(Threads::MANY.lock(window(index)?)));
+            slots.push(Slot(Lock::new(window(index)?)));
         }
         Ok(Self(slots))
     }

@@ -6,7 +6,7 @@ use crate::error::{Errno, Result};
 use crate::hw::send::{Control, Opcode};
 use crate::hw::{doorbell, recv};
 use crate::io::doorbell::Register;
-use crate::io::ledger::Record;
+use crate::sync::ledger::Record;
 use crate::way::Way;
 use rdma_core_sys::ibv_sge;
 

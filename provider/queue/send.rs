@@ -8,8 +8,8 @@ use crate::hw::send::{
     self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Operation, flag,
 };
 use crate::hw::{Element, MAX_LENGTH, burst, fill, inline};
-use crate::io::ledger::Record;
 use crate::io::windows::Claim;
+use crate::sync::ledger::Record;
 use crate::way::Way;
 use rdma_core_sys::ibv_sge;
 
@@ -35,6 +35,8 @@ pub trait Piece {
 pub struct Options {
     pub signal_all: bool,
     pub atomics: bool,
+    /// iWARP has no immediate data.
+    pub imm: bool,
     pub xrc: bool,
 }
 
@@ -164,6 +166,7 @@ impl<'a> SendQueue<'a> {
         shape: Shape,
         encode_data: impl FnOnce(&mut [Element]),
     ) -> Result<Occupancy> {
+        Errno::INVALID.unless(!request.operation.opcode().has_imm() || self.options.imm)?;
         let size = HEADER_ELEMENTS + shape.elements;
         let flags = self.flags.translate(request.flags);
         let control = Control::new(request.operation.opcode(), flags, size);

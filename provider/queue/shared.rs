@@ -2,15 +2,17 @@
 
 use super::by_count;
 use super::credits::Credits;
+use super::sizing::MAX_SGES_CAP;
 use crate::context::Context;
 use crate::cq::{Attachment, Cq};
 use crate::domain::{Domain, Use};
 use crate::error::{Errno, Result};
+use crate::hw::Element;
 use crate::hw::recv::{self, MAX_SHARED_ELEMENTS};
-use crate::hw::{Element, MAX_SGES};
-use crate::io::lock::Lock;
 use crate::io::memory::Purpose;
+use crate::io::process::page_size;
 use crate::io::work_ring::{Producers, WorkRing};
+use crate::sync::lock::Lock;
 use crate::way::Way;
 use kernel_abi::{CreateSrqRequest, CreateSrqResponse};
 use rdma_core_sys::{ibv_sge, ibv_srq_attr};
@@ -20,8 +22,9 @@ pub struct Srq<'a> {
     pub queue: Lock<SharedQueue>,
     pub credits: Credits,
     pub depth: u32,
-    /// An XRC SRQ's number, and its place in its CQ.
-    pub xrc: Option<(u16, Attachment<'a>)>,
+    pub number: u16,
+    /// An XRC SRQ's slot in its CQ.
+    pub xrc: Option<Attachment<'a>>,
     _domain: Use<'a>,
 }
 
@@ -38,18 +41,18 @@ pub struct SharedQueue {
 }
 
 impl<'a> Srq<'a> {
-    /// `create` makes the kernel's object, and `undo` destroys it if a later step fails.
+    /// `create` makes the kernel's object.
     pub fn new(
         context: &'a Context,
         domain: &'a Domain,
         attr: &ibv_srq_attr,
-        xrc_cq: Option<&'a Cq<'a>>,
         create: impl FnOnce(CreateSrqRequest) -> Result<CreateSrqResponse>,
-        undo: impl FnOnce(),
     ) -> Result<Self> {
         let depth = attr.max_wr;
         Errno::INVALID.unless((1..=context.limits.shared_receives).contains(&depth))?;
-        Errno::INVALID.unless(attr.max_sge as usize <= MAX_SGES)?;
+        // An unpatched kernel tells firmware that the ring has pages of the host's size, and lists
+        // pages of 4 KiB. The adapter would take receives from the wrong memory.
+        Errno::UNSUPPORTED.unless(page_size() == 4096 || context.has_patch("srq-page-size"))?;
         let memory = context.memory(domain.allocator);
         let bytes = depth as usize * MAX_SHARED_ELEMENTS * size_of::<Element>();
         let mut queue = SharedQueue {
@@ -64,23 +67,19 @@ impl<'a> Srq<'a> {
         queue.ring.set_open(true);
         let (srq_addr, srq_len) = queue.ring.extent();
         let (prod_pair_addr, _) = queue.producers.0.extent();
-        let id = create(CreateSrqRequest { prod_pair_addr, srq_addr, srq_len })?.srq_id;
-        let credits = queue.credits.clone();
-        let xrc = xrc_cq.map(|cq| cq.attach_xrc(&credits, id)).transpose();
-        let xrc = xrc.inspect_err(|_| undo())?.map(|attachment| (id, attachment));
-        Ok(Self {
-            queue: domain.threads.lock(queue),
-            credits,
-            depth,
-            xrc,
-            _domain: domain.users.add(),
-        })
+        let number = create(CreateSrqRequest { prod_pair_addr, srq_addr, srq_len })?.srq_id;
+        let (credits, queue) = (queue.credits.clone(), domain.threads.lock(queue));
+        Ok(Self { queue, credits, depth, number, xrc: None, _domain: domain.users.add() })
+    }
+
+    /// Makes it an XRC SRQ. Fails with EEXIST if the CQ can't take one with this number yet.
+    pub fn complete_into(&mut self, cq: &'a Cq<'a>) -> Result<()> {
+        cq.attach_xrc(&self.credits, self.number).map(|attachment| self.xrc = Some(attachment))
     }
 
     /// Fills in what the queue really takes. The kernel reports the device's limits instead.
-    #[expect(clippy::cast_possible_truncation, reason = "4")]
     pub fn report(&self, attr: &mut ibv_srq_attr) {
-        (attr.max_wr, attr.max_sge) = (self.depth, MAX_SGES as u32);
+        (attr.max_wr, attr.max_sge) = (self.depth, MAX_SGES_CAP);
     }
 }
 

@@ -10,6 +10,11 @@ use crate::hw::send::{ATOMIC_ELEMENTS, HEADER_ELEMENTS, MAX_ELEMENTS};
 use crate::hw::{Element, MAX_SGES, inline};
 use rdma_core_sys::ibv_qp_cap;
 
+/// The most SGEs, as caps count them. A program that asks for more is granted this many: the
+/// kernel advertises none for SRQs, so programs guess, and UCX asks for 5 and reads back its caps.
+#[expect(clippy::cast_possible_truncation, reason = "4")]
+pub const MAX_SGES_CAP: u32 = MAX_SGES as u32;
+
 /// This many requests of any size fit in a queue that is at least as deep.
 const ROOMY_DEPTH: usize = 64;
 
@@ -27,10 +32,10 @@ impl Size {
     }
 
     pub fn send(context: &Context, cap: &ibv_qp_cap) -> Result<Self> {
-        let (sges, inline) = (cap.max_send_sge as usize, cap.max_inline_data as usize);
+        let (sges, inline) =
+            (cap.max_send_sge.min(MAX_SGES_CAP) as usize, cap.max_inline_data as usize);
         Errno::INVALID.unless(
             cap.max_send_wr <= context.limits.sends
-                && sges <= MAX_SGES
                 && inline <= context.protocol.max_inline().into(),
         )?;
         let each = (HEADER_ELEMENTS + sges.max(inline::elements(inline))).max(ATOMIC_ELEMENTS);
@@ -38,8 +43,8 @@ impl Size {
     }
 
     pub fn receive(context: &Context, cap: &ibv_qp_cap) -> Result<Self> {
-        let sges = cap.max_recv_sge as usize;
-        Errno::INVALID.unless(cap.max_recv_wr <= context.limits.receives && sges <= MAX_SGES)?;
+        let sges = cap.max_recv_sge.min(MAX_SGES_CAP) as usize;
+        Errno::INVALID.unless(cap.max_recv_wr <= context.limits.receives)?;
         Ok(Self::new(cap.max_recv_wr, sges.max(1), MAX_SGES))
     }
 }

@@ -5,9 +5,9 @@ use crate::error::{Errno, Result};
 use crate::hw::send::Control;
 use crate::hw::{Element, doorbell};
 use crate::io::doorbell::Doorbell;
-use crate::io::ledger::{self, Cursor, Poster, Record, Retirer};
 use crate::io::memory::{Purpose, Source};
 use crate::io::work_ring::WorkRing;
+use crate::sync::ledger::{self, Cursor, Poster, Record, Retirer};
 use crate::way::Way;
 
 /// What the ledger keeps of a request beside its `wr_id`. A receive's control has only a size.
@@ -64,7 +64,9 @@ pub struct WorkQueue<'a> {
 impl<'a> WorkQueue<'a> {
     pub fn new(storage: Storage, doorbell: Doorbell<'a, u32>, icid: u16) -> Self {
         let Storage { ring, ledger, .. } = storage;
-        Self { tail: Cursor::default(), icid, ledger, doorbell, ring }
+        let mut queue = Self { tail: Cursor::default(), icid, ledger, doorbell, ring };
+        queue.rewind();
+        queue
     }
 
     /// Adds a request of `size` elements, where the adapter does not look yet.
@@ -106,10 +108,11 @@ impl<'a> WorkQueue<'a> {
         (elements != 0).then(|| self.ring.retract(elements))
     }
 
-    /// Starts over, as the adapter does on a reset. A replay must not announce the old requests.
+    /// Starts over, as the adapter does on a reset. The kernel replays every record, so this one must
+    /// neither announce the old requests nor be all zeros, which is a doorbell for icid 0.
     pub fn rewind(&mut self) {
         self.tail = Cursor::default();
         self.ring.rewind();
-        self.doorbell.record(0);
+        self.doorbell.record(self.announcement());
     }
 }

@@ -196,6 +196,7 @@ impl World {
         let (status, flags, length) = (cqe[31], cqe[30] & 0x38, u32::from_le_bytes(field(cqe, 20)));
         let arrived = |room| status == 0 && (flags == 0x30 || flags <= 0x10 && length <= room);
         let (kind, owner) = (kind(cqe), self.owner(cqe));
+        let kind = if kind == 1 && status != 0 && owner == Some(QPS - 1) { 2 } else { kind };
         if kind >= 2 {
             let number = match kind {
                 2 => self.qps[owner.filter(|&owner| owner == QPS - 1)?].number,

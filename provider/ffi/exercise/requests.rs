@@ -107,11 +107,12 @@ impl Request {
     }
 
     /// `None` if the request is invalid.
-    fn wqe(&self, xrc: bool, max_inline: u64, previous: u8) -> Option<Vec<u8>> {
+    fn wqe(&self, xrc: bool, iwarp: bool, previous: u8) -> Option<Vec<u8>> {
         let (kind, length) = (self.kind().filter(|_| self.count >= 0)?, self.length());
         let valid = match kind {
+            1 | 4 if iwarp => false,
             6 | 7 => self.count == 1,
-            _ if self.is_inline() => length <= max_inline,
+            _ if self.is_inline() => length <= if iwarp { 128 } else { 256 },
             _ => self.count <= 4 && length <= 1 << 31,
         };
         valid.then_some(())?;
@@ -190,7 +191,7 @@ fn reversed_words(bytes: &[u8]) -> Vec<u8> {
 
 /// Builds requests until they may fill the ring, and takes them back, which must leave no trace.
 fn abort_a_batch(qp: &Qp, input: &mut Input) {
-    let mut builder = qp.send.0.as_ref().unwrap().lock();
+    let mut builder = qp.send.0.as_ref().unwrap().lock().unwrap();
     builder.start();
     let sges = &[ibv_sge::default(); 4][..input.below(5)];
     for _ in 0..input.below(256) {
@@ -227,7 +228,7 @@ pub fn requests(bytes: &[u8]) {
         let (was_idle, mut accepted, mut errno) = (outstanding.is_empty(), 0, 0);
         for request in &list {
             let used: usize = outstanding.iter().map(|(_, wqe)| wqe.len()).sum();
-            match request.wqe(xrc, protocol.max_inline().into(), previous) {
+            match request.wqe(xrc, iwarp, previous) {
                 None => errno = libc::EINVAL,
                 Some(wqe) if outstanding.len() == depth || used + wqe.len() > ring_len => {
                     errno = libc::ENOMEM

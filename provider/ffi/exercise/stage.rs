@@ -4,11 +4,11 @@ use crate::context::{Context, Protocol};
 use crate::cq::Cq;
 use crate::domain::Domain;
 use crate::ffi::object::{self, Unfinished, body};
-use crate::io::lock::Threads;
 use crate::io::memory::ForkCalls;
 use crate::io::process::page_size;
 use crate::qp::{Blueprint, Qp};
 use crate::queue::shared::Srq;
+use crate::sync::lock::Threads;
 use kernel_abi::*;
 use rdma_core_sys::*;
 use std::ffi::{c_int, c_void};
@@ -53,7 +53,8 @@ impl Stage {
             ..Default::default()
         };
         let fork = ForkCalls { exclude: no_fork, include: no_fork };
-        let context = Context::new("stage", protocol, file.as_raw_fd(), &response, fork).unwrap();
+        let context =
+            Context::new("stage", c"", protocol, file.as_raw_fd(), &response, fork).unwrap();
         let context = Box::into_raw(Box::new(context));
         let answer = CreateCqResponse {
             db_offset: 0x260,
@@ -105,8 +106,11 @@ impl Stage {
         let (context, domain, cq) = self.parts();
         let attr = ibv_srq_attr { max_wr, ..Default::default() };
         let answer = CreateSrqResponse { srq_id: xrc.unwrap_or(0), ..Default::default() };
-        let srq = Srq::new(context, domain, &attr, xrc.map(|_| cq), |_| Ok(answer), || ());
-        Unfinished::new().unwrap().finish(srq.unwrap())
+        let mut srq = Srq::new(context, domain, &attr, |_| Ok(answer)).unwrap();
+        if xrc.is_some() {
+            srq.complete_into(cq).unwrap();
+        }
+        Unfinished::new().unwrap().finish(srq)
     }
 
     /// Takes what has been stored in the first window and its registers.

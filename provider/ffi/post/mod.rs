@@ -6,10 +6,10 @@ mod send;
 pub use send::submit;
 
 use crate::error::{Errno, Result};
-use crate::io::lock::{Guard, Lock};
 use crate::queue::batch::Builder;
 use crate::queue::receive::ReceiveQueue;
 use crate::queue::shared::SharedQueue;
+use crate::sync::lock::{Guard, Lock};
 use crate::way::Way;
 use rdma_core_sys::*;
 use std::ffi::c_int;
@@ -122,9 +122,12 @@ unsafe extern "C" fn list<Q: Queue>(
     }
     // SAFETY: the verbs contract.
     unsafe {
-        let Some(mut queue) = Q::of(owner).map(Lock::lock) else {
-            bad.write(wr);
-            return Errno::INVALID.code();
+        let mut queue = match Q::of(owner).ok_or(Errno::INVALID).and_then(Lock::lock) {
+            Ok(queue) => queue,
+            Err(error) => {
+                bad.write(wr);
+                return error.code();
+            }
         };
         let (mut last, mut code) = (None, 0);
         while let Some(request) = wr.as_ref() {

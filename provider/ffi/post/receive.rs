@@ -4,9 +4,9 @@ use super::{Form, Queue};
 use crate::error::Result;
 use crate::ffi::array;
 use crate::ffi::object::body;
-use crate::io::lock::{Guard, Lock};
 use crate::queue::receive::ReceiveQueue;
 use crate::queue::shared::SharedQueue;
+use crate::sync::lock::{Guard, Lock};
 use crate::way::Way;
 use rdma_core_sys::*;
 

@@ -22,6 +22,7 @@ pub struct Library {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unsupported {
     NotLoaded,
+    NoMemory,
     UnknownAbi,
     MissingSymbol(&'static str),
     UnknownLayout { abi: u32, op_count: usize, qp_comp_mask_offset: Option<usize> },
@@ -31,6 +32,7 @@ impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::NotLoaded => write!(f, "libibverbs.so.1 is not loaded"),
+            Self::NoMemory => write!(f, "there is no memory to probe libibverbs with"),
             Self::UnknownAbi => write!(f, "libibverbs has an unknown provider ABI number"),
             Self::MissingSymbol(name) => write!(f, "libibverbs lacks {name}"),
             Self::UnknownLayout { abi, op_count, qp_comp_mask_offset } => write!(
@@ -110,7 +112,7 @@ impl Library {
 
         // SAFETY: the type is that of the public header.
         let qp_to_qp_ex = unsafe { handle.function(c"ibv_qp_to_qp_ex", c"IBVERBS_1.6")? };
-        let observed = Observed::new(&functions, qp_to_qp_ex);
+        let observed = Observed::new(&functions, qp_to_qp_ex).ok_or(Unsupported::NoMemory)?;
         let generation = GENERATIONS
             .iter()
             .find(|generation| generation.abi == abi && observed.fits(generation))

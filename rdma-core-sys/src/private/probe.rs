@@ -50,31 +50,41 @@ const PUBLISHED: &[(&str, usize)] = &places! {
 /// What the loaded libibverbs shows of its layouts.
 pub(super) struct Observed {
     /// A `struct verbs_context` whose every op is its own slot number, plus one.
-    context: [usize; SCRATCH],
+    context: Vec<usize>,
     pub op_count: usize,
     pub qp_comp_mask_offset: Option<usize>,
 }
 
+fn words(count: usize, word: impl Fn(usize) -> usize) -> Option<Vec<usize>> {
+    let mut words = Vec::new();
+    words.try_reserve_exact(count).ok()?;
+    words.extend((0..count).map(word));
+    Some(words)
+}
+
 impl Observed {
-    pub fn new(functions: &Functions, qp_to_qp_ex: QpToQpEx) -> Self {
-        let markers: [usize; OPS_ROOM] = std::array::from_fn(|slot| slot + 1);
-        let mut private = [0usize; SCRATCH];
+    /// `None` if there is no memory. The stack won't do: this runs deep inside `dlopen`, on
+    /// whichever thread first lists the devices.
+    pub fn new(functions: &Functions, qp_to_qp_ex: QpToQpEx) -> Option<Self> {
+        let markers = words(OPS_ROOM, |slot| slot + 1)?;
+        let mut private = words(SCRATCH, |_| 0)?;
         // Wherever the context keeps the pointer to its private part, it finds one.
-        let mut context = [private.as_mut_ptr().expose_provenance(); SCRATCH];
+        let address = private.as_mut_ptr().expose_provenance();
+        let mut context = words(SCRATCH, |_| address)?;
         // SAFETY: it only copies pointers from the markers into the context and its private part.
         unsafe { (functions.verbs_set_ops)(context.as_mut_ptr().cast(), markers.as_ptr().cast()) };
 
-        let mut qp = [0u64; SCRATCH];
+        let mut qp = words(SCRATCH, |_| 0)?;
         let comp_mask = (0..SCRATCH).find(|&word| {
-            qp[word] = VERBS_QP_EX.into();
+            qp[word] = VERBS_QP_EX as usize;
             // SAFETY: it only tests one bit of the QP.
             !unsafe { qp_to_qp_ex(qp.as_mut_ptr().cast()) }.is_null()
         });
-        Self {
+        Some(Self {
             context,
             op_count: private.into_iter().max().unwrap_or(0),
             qp_comp_mask_offset: comp_mask.map(|word| word * WORD),
-        }
+        })
     }
 
     /// Whether everything seen is as `generation` says.

@@ -53,7 +53,11 @@ fn reported_caps_hold_at_full_depth() {
             let pair = Setup { cap: asked, cq_entries: 4096, ..setup }.connect();
             let granted = pair.a.cap;
             let (attr, init) = pair.a.qp.query().unwrap();
-            assert_eq!([sizes(attr.cap), sizes(init.cap)], [sizes(granted); 2]);
+            let real = match setup.transport {
+                Transport::Rc => granted,
+                _ => ibv_qp_cap { max_recv_wr: 0, max_recv_sge: 0, ..granted },
+            };
+            assert_eq!([sizes(attr.cap), sizes(init.cap)], [sizes(real); 2]);
             assert!(
                 granted.max_send_wr >= asked.max_send_wr
                     && granted.max_send_sge >= asked.max_send_sge

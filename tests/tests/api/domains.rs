@@ -56,21 +56,26 @@ fn everything_works_in_a_thread_domain() {
     });
 }
 
-/// A call made inside another's critical section returns only if there is no lock to wait for.
+/// With a lock, the second thread would wait its turn.
 #[test]
-fn a_thread_domain_and_a_single_threaded_cq_take_no_lock() {
-    Sim::new().timeout(60).run(|| {
-        let (a, b) = Setup { interface: Interface::Extended, ..Setup::default() }.nodes();
-        let pair = Pair::between(&in_thread_domain(&a), &b).connected();
-        let batch = pair.a.qp.batch();
-        pair.a.qp.post_send(&[]).unwrap();
-        batch.abort();
-
-        pair.a.post(&[pair.write(1, 8)]);
-        let Queue::Extended(cq) = &pair.a.send_cq else { unreachable!() };
-        let poll = wait_for("a completion", || cq.start_poll().unwrap());
-        assert_eq!((poll.id(), cq.poll(1).unwrap()), (1, vec![]));
-    });
+fn a_thread_domain_and_a_single_threaded_cq_take_no_lock_and_abort_on_misuse() {
+    for is_poll in [false, true] {
+        let outcome = Sim::new().timeout(60).try_output(|| {
+            let (a, b) = Setup { interface: Interface::Extended, ..Setup::default() }.nodes();
+            let pair = Pair::between(&in_thread_domain(&a), &b).connected();
+            pair.a.post(&[pair.write(1, 8), pair.write(2, 8)]);
+            let Queue::Extended(cq) = &pair.a.send_cq else { unreachable!() };
+            let _poll = is_poll.then(|| wait_for("a completion", || cq.start_poll().unwrap()));
+            let _batch = (!is_poll).then(|| pair.a.qp.batch());
+            let intrude = || match is_poll {
+                true => drop(cq.poll(1)),
+                false => pair.a.post(&[pair.write(3, 8)]),
+            };
+            std::thread::scope(|scope| drop(scope.spawn(intrude)));
+        });
+        assert!(outcome.killed_by(libc::SIGABRT), "{outcome}");
+        assert!(outcome.stderr.contains("two threads"), "{outcome}");
+    }
 }
 
 #[test]

@@ -83,6 +83,22 @@ fn an_opcode_that_the_adapter_lacks() {
 }
 
 #[test]
+fn immediate_data_on_iwarp() {
+    Sim::new().iwarp().each_setup(|setup| {
+        let pair = setup.connect();
+        for op in [Op::SendImm(1), Op::WriteImm(pair.b.buffer.remote(0), 1)] {
+            is_invalid(&pair, &pair.a.request(1, op, 0..8));
+            is_invalid(&pair, &pair.a.request(1, op, 0..8).inline());
+            is_invalid(&pair, &SendWr::new(1, op, []));
+        }
+        for imm in [IBV_QP_EX_WITH_SEND_WITH_IMM, IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM] {
+            let spec = QpSpec { send_ops: Some(IBV_QP_EX_WITH_SEND | imm), ..pair.a.spec() };
+            assert_eq!(spec.create().unwrap_err().errno, libc::EOPNOTSUPP);
+        }
+    });
+}
+
+#[test]
 fn an_atomic_without_exactly_one_sge() {
     Sim::new().each_setup(|setup| {
         let pair = setup.connect();

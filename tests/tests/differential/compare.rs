@@ -149,9 +149,9 @@ fn records(call: Call, stock: &Traffic, ours: &Traffic) -> Verdict {
     for queue in ours.doorbells.iter().map(|doorbell| doorbell.queue) {
         let (theirs, record) = (stock.record(queue), ours.record(queue));
         let latest = ours.latest(queue).map(Item::value);
-        // At RTR, a receive queue that has had no receive is rung, but its record stays blank.
+        // At RTR, a receive queue that has had no receive is rung, but stock's record stays as it was.
         let unused = call == Call::Modify && latest.is_some_and(|value| value >> 16 == 0);
-        if record != theirs.and(if unused { Some(0) } else { latest }) {
+        if record != theirs.and(latest) {
             return Err("our recovery record is not the latest doorbell");
         }
         // Where a poll's doorbells may differ, so may its record.

@@ -221,6 +221,29 @@ fn a_failed_destroy_or_reset_loses_no_completion() {
 }
 
 #[test]
+fn a_destroyed_qps_completions_go_even_when_there_is_no_memory() {
+    Sim::new().each_setup(|setup| {
+        for nth in 1..4 {
+            let pair = setup.connect();
+            let Pair { a: doomed, b: _peer, .. } = pair.sibling();
+            for id in 0..60 {
+                pair.a.post(&[pair.write(id, 8)]);
+                doomed.post(&[pair.write(100, 8)]);
+            }
+            hooks::COUNTDOWN.set(nth);
+            doomed.qp.destroy().unwrap();
+            assert_eq!(hooks::COUNTDOWN.replace(0), 0);
+            for id in 0..60 {
+                hooks::COUNTDOWN.set(1);
+                pair.a.send_cq.expect_ok([id]);
+            }
+            hooks::COUNTDOWN.set(0);
+            assert_eq!(pair.a.send_cq.drain(), []);
+        }
+    });
+}
+
+#[test]
 fn the_data_path_needs_no_memory() {
     everywhere(|setup| {
         let pair = setup.connect();

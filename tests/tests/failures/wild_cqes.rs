@@ -22,7 +22,9 @@ impl Outstanding {
     /// `wc` must be for the oldest signaled request of its queue, or an error for an earlier one.
     fn retire(&mut self, wc: &Wc, cqe: &Cqe) {
         assert!(!wc.is_ok() || cqe.status == 0 || cqe.kind == 0, "{wc:?} from {cqe:?}");
-        if cqe.kind >= 2 {
+        // Older firmware gives an SRQ's error CQE the type of an RQ's.
+        let has_no_rq = !self.queues.contains_key(&(wc.qp_num, false));
+        if cqe.kind >= 2 || cqe.kind == 1 && cqe.status != 0 && has_no_rq {
             self.shared = self.shared.checked_sub(1).expect("an outstanding receive");
             return;
         }

@@ -3,7 +3,7 @@
 //! The poster holds the queue's lock and the poller holds the CQ's, so neither waits for the
 //! other. Each side writes one cursor and only reads the other's.
 
-use super::sync::{Arc, AtomicU64, share, zeroed_pairs};
+use super::primitives::{Arc, AtomicU64, share, zeroed_pairs};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

@@ -1,11 +1,15 @@
-//! What the lock and the ledger are built from. The loom tests put their own in its place.
+//! What this folder is built from. The loom tests put their own in its place.
 
+pub use crate::io::thread::{current as current_thread, sleep_while, wake_all};
 pub use std::hint::spin_loop;
-pub use std::sync::atomic::{AtomicBool, AtomicU64};
+pub use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 pub use std::thread::yield_now;
 pub use triomphe::Arc;
 
 use zerocopy::FromZeros;
+
+/// Looks at a held lock before its waiter sleeps: a few microseconds.
+pub const SPINS: u32 = 256;
 
 /// Shares a value, or fails where `std`'s `Arc` would abort.
 pub fn share<T>(value: T) -> Option<Arc<T>> {
