@@ -90,6 +90,15 @@ pub struct Case {
     pub name: String,
     pub iwarp: bool,
     pub work: Work,
+    /// Whether ours is also timed with coalescing on.
+    pub also_coalesced: bool,
+}
+
+impl Case {
+    /// Whether it posts to a send queue that is never idle.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.work, Work::Data(Traffic { sends: Some(Sends { idle: false, .. }), .. }))
+    }
 }
 
 /// ib_write_bw's pattern: 128 deep, one SGE, with few completions.
@@ -138,8 +147,15 @@ impl List {
         self.push(name.into(), Work::Data(traffic));
     }
 
+    /// Adds a case that is also timed with coalescing on.
+    fn add_coalesced(&mut self, name: impl Into<String>, traffic: Traffic) {
+        self.add(name, traffic);
+        self.cases.last_mut().expect("the case just added").also_coalesced = true;
+    }
+
     fn push(&mut self, name: String, work: Work) {
-        self.cases.push(Case { group: self.group, name, iwarp: self.iwarp, work });
+        let Self { group, iwarp, .. } = *self;
+        self.cases.push(Case { group, name, iwarp, work, also_coalesced: false });
     }
 }
 
@@ -153,8 +169,8 @@ pub fn all() -> Vec<Case> {
     let ping_pong = Traffic { receives: Some(RECEIVES), ..sends(inline(with(Send, IDLE), 32, 1)) };
 
     list.group = "ib_write_bw's pattern";
-    list.add("write, few signaled", sends(WRITES));
-    list.add("write, all signaled", sends(signaled));
+    list.add_coalesced("write, few signaled", sends(WRITES));
+    list.add_coalesced("write, all signaled", sends(signaled));
     list.add("write, lists of 16, few signaled", sends(Sends { list: 16, ..WRITES }));
     list.add("write, lists of 16, all signaled", sends(Sends { list: 16, ..signaled }));
 
@@ -182,12 +198,12 @@ pub fn all() -> Vec<Case> {
     for (bytes, pieces) in [(2, 1), (64, 1), (220, 1), (256, 1), (100, 3)] {
         list.add(format!("write, {bytes} B in {pieces}"), sends(inline(IDLE, bytes, pieces)));
     }
-    list.add("SendImm, 32 B in 1", sends(inline(with(SendImm, IDLE), 32, 1)));
+    list.add_coalesced("SendImm, 32 B in 1", sends(inline(with(SendImm, IDLE), 32, 1)));
     list.add("write, 64 B in 1, 16 QPs in turn", Traffic { qps: 16, ..sends(inline(IDLE, 64, 1)) });
-    list.add("ping-pong: receive and inline send", ping_pong);
+    list.add_coalesced("ping-pong: receive and inline send", ping_pong);
 
     list.group = "Idle queue, legacy DPM";
-    list.add("write", sends(IDLE));
+    list.add_coalesced("write", sends(IDLE));
     list.add("read, 4 SGEs", sends(Sends { pieces: 4, ..with(Read, IDLE) }));
     list.add("FetchAdd", sends(with(FetchAdd, IDLE)));
 
@@ -212,7 +228,7 @@ pub fn all() -> Vec<Case> {
 
     list.group = "ibv_wr_* and extended CQ";
     let modern = |traffic| Traffic { modern: true, ..traffic };
-    list.add("write, few signaled", modern(sends(WRITES)));
+    list.add_coalesced("write, few signaled", modern(sends(WRITES)));
     list.add("write, all signaled", modern(sends(signaled)));
     list.add("write, batches of 16", modern(sends(Sends { list: 16, ..WRITES })));
     list.add("send, 64 B inline", modern(sends(inline(with(Send, WRITES), 64, 1))));
@@ -232,7 +248,7 @@ pub fn all() -> Vec<Case> {
 
     (list.group, list.iwarp) = ("iWARP", true);
     list.add("write", sends(WRITES));
-    list.add("send, 128 B inline", sends(inline(with(Send, WRITES), 128, 1)));
+    list.add_coalesced("send, 128 B inline", sends(inline(with(Send, WRITES), 128, 1)));
     list.add("write, idle queue", sends(IDLE));
     list.add("receive", receives(RECEIVES));
     list.add("receive, lists of 16", receives(Receives { list: 16, ..RECEIVES }));
@@ -277,7 +293,10 @@ pub fn random(seed: u64, count: usize) -> Vec<Case> {
             (format!("{shape:?}"), Traffic { sends: Some(shape), ..base })
         };
         let (poll, modern, iwarp) = (base.poll, base.modern, list.iwarp);
-        list.add(format!("{name}, poll: {poll}, modern: {modern}, iWARP: {iwarp}"), traffic);
+        list.add_coalesced(
+            format!("{name}, poll: {poll}, modern: {modern}, iWARP: {iwarp}"),
+            traffic,
+        );
     }
     list.cases
 }

@@ -6,17 +6,12 @@ use crate::device::{Abilities, Device, NAME};
 use crate::fences::Counts;
 use crate::step;
 use anyhow::Result;
-use qedr_verbs::sys::ibv_qp_cap;
+use qedr_verbs::pair::cap;
 use qedr_verbs::{AnyCq, Context, Link, Qp, QpSpec, RecvWr};
 use std::time::{Duration, Instant};
 
 /// Room in a shared CQ for the completions of destroyed QPs, which stock leaves in it.
 const LEFTOVERS: usize = 20_000;
-
-fn cap(depth: u32) -> ibv_qp_cap {
-    let (max_send_wr, max_recv_wr) = (depth, depth);
-    ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge: 1, max_inline_data: 0 }
-}
 
 pub struct Population {
     qps: Vec<Option<Qp>>,
@@ -61,7 +56,7 @@ impl Population {
 
     /// Times the destruction of one QP and the creation of another in its place.
     fn replace(&mut self, index: usize) -> Result<Duration> {
-        let spec = QpSpec::rc(&self.device.pd, &self.cqs[index % self.cqs.len()], cap(16));
+        let spec = QpSpec::rc(&self.device.pd, &self.cqs[index % self.cqs.len()], cap(16, 1, 0));
         let start = Instant::now();
         self.qps[index] = None;
         let qp = self.qps[index].insert(spec.create()?.0);
@@ -75,21 +70,12 @@ impl Population {
     }
 }
 
-/// The bytes that the kernel pins for a QP of 1024 + 1024 one-SGE requests.
-pub fn pinned_bytes() -> Result<u64> {
-    let device = Device::open(Abilities::Classic)?;
-    let cq = device.cq(1)?;
-    let before = device.sim.live()?.pinned_bytes;
-    let _qp = QpSpec::rc(&device.pd, &cq, cap(1024)).create()?;
-    Ok(device.sim.live()?.pinned_bytes - before)
-}
-
 /// Traces the creation and connection of a QP.
 pub fn count_connection() -> Result<Counts> {
     let device = Device::open(Abilities::Classic)?;
     let cq = device.cq(1)?;
     let mut qp = None;
-    let spec = QpSpec::rc(&device.pd, &cq, cap(1));
+    let spec = QpSpec::rc(&device.pd, &cq, cap(1, 1, 0));
     let run = step::trace(&device.doorbells, || qp = Some(device.ready_qp(&spec)))?;
     qp.transpose()?;
     Ok(Counts::new(&run, 1))

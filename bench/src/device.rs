@@ -79,10 +79,28 @@ impl Device {
     }
 }
 
-fn write_only_mappings() -> Result<Vec<Range<u64>>> {
+/// A range of this process's addresses.
+pub struct Mapping {
+    pub range: Range<u64>,
+    is_write_only: bool,
+    /// Backed by no file, and neither a stack nor malloc's main arena.
+    pub is_anonymous: bool,
+}
+
+pub fn mappings() -> Result<Vec<Mapping>> {
     let parse = |line: &str| {
-        let (start, end) = line.split_once(" -w-s")?.0.split_once('-')?;
-        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let (start, end) = fields.first()?.split_once('-')?;
+        Some(Mapping {
+            range: u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?,
+            is_write_only: fields.get(1) == Some(&"-w-s"),
+            is_anonymous: fields.get(5).is_none_or(|&name| name == "/dev/zero"),
+        })
     };
     Ok(std::fs::read_to_string("/proc/self/maps")?.lines().filter_map(parse).collect())
+}
+
+fn write_only_mappings() -> Result<Vec<Range<u64>>> {
+    let write_only = mappings()?.into_iter().filter(|mapping| mapping.is_write_only);
+    Ok(write_only.map(|mapping| mapping.range).collect())
 }

@@ -8,14 +8,14 @@ const WINDOW_BYTES: u64 = 1024;
 /// The part of a window that takes a burst.
 const BURST_BYTES: u64 = 320;
 const WRITE_COMBINING_BYTES: u64 = 64;
-const CQ_DOORBELL: u64 = 0x260;
 
 /// What the provider did, per request.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Counts {
     pub instructions: f64,
     pub doorbell_stores: f64,
-    pub cq_doorbells: f64,
+    /// Store fences that have a doorbell store to push out.
+    pub flushes: f64,
     pub fences: f64,
     /// The address of each store fence that ran.
     pub fence_addresses: BTreeSet<u64>,
@@ -29,10 +29,13 @@ impl Counts {
             run.iter().filter(|step| wanted(step.effect)).count() as f64 / requests as f64
         };
         let fences = run.iter().filter(|step| step.effect == Effect::StoreFence);
+        let is_doorbell = |step: &Executed| matches!(step.effect, Effect::Doorbell(_));
+        let between_fences = run.split(|step| step.effect == Effect::StoreFence);
+        let flushes = between_fences.filter(|steps| steps.iter().any(is_doorbell));
         Self {
             instructions: each(|_| true),
             doorbell_stores: each(|effect| matches!(effect, Effect::Doorbell(_))),
-            cq_doorbells: each(|effect| effect == Effect::Doorbell(CQ_DOORBELL)),
+            flushes: flushes.count() as f64 / requests as f64,
             fences: each(|effect| matches!(effect, Effect::StoreFence | Effect::LoadFence)),
             fence_addresses: fences.map(|step| step.address).collect(),
             unfenced: run.chunk_by(|_, next| !next.is_entry).flat_map(unfenced).collect(),

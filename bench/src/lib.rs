@@ -6,9 +6,12 @@
 mod adapter;
 pub mod cases;
 pub mod chart;
+pub mod contestant;
 mod control;
 mod device;
 pub mod fences;
+mod flush;
+pub mod memory;
 pub mod pool;
 pub mod race;
 mod receiver;
@@ -17,4 +20,5 @@ mod rig;
 mod sender;
 mod step;
 mod threads;
+mod watch;
 pub mod worker;

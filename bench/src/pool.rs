@@ -14,23 +14,37 @@ pub struct Worker {
     answers: BufReader<ChildStdout>,
 }
 
-impl Worker {
-    /// `bench` is the benchmark's program, which has `qedr-sim` beside it.
-    pub fn start(bench: &Path, provider: impl AsRef<OsStr>, iwarp: bool) -> Result<Self> {
+/// How to start a worker.
+pub struct Launch<'a> {
+    /// The benchmark's program, which has `qedr-sim` beside it.
+    pub bench: &'a Path,
+    /// `rs`, `stock` or a library.
+    pub provider: &'a OsStr,
+    pub iwarp: bool,
+    pub env: &'a [(&'a str, &'a str)],
+}
+
+impl Launch<'_> {
+    pub fn start(&self) -> Result<Worker> {
+        let Self { bench, provider, iwarp, env } = *self;
         let simulator = bench.with_file_name("qedr-sim");
         let mut child = Command::new(&simulator)
             .args(["run", "--quiet", "--plain-doorbells", "--provider"])
             .arg(provider)
             .args(iwarp.then_some("--iwarp"))
             .args([OsStr::new("--"), bench.as_os_str(), OsStr::new("--worker")])
+            .env_remove("QEDR_RS_COALESCE")
+            .envs(env.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .with_context(|| format!("can't run {}", simulator.display()))?;
         let answers = BufReader::new(child.stdout.take().context("no pipe from the worker")?);
-        Ok(Self { child, answers })
+        Ok(Worker { child, answers })
     }
+}
 
+impl Worker {
     pub fn ask<T: DeserializeOwned>(&mut self, order: &Order) -> Result<T> {
         let orders = self.child.stdin.as_mut().context("no pipe to the worker")?;
         writeln!(orders, "{}", serde_json::to_string(order)?)?;

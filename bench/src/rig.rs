@@ -33,7 +33,17 @@ unsafe impl Send for Lane {}
 impl Lane {
     #[inline(always)]
     pub fn send(&self, sender: &Sender) {
-        if self.extended.is_null() { sender.post(self.qp) } else { sender.build(self.extended) }
+        self.send_watched(sender, || ());
+    }
+
+    /// Posts a round, and calls `after` after each list.
+    #[inline(always)]
+    fn send_watched(&self, sender: &Sender, after: impl FnMut()) {
+        if self.extended.is_null() {
+            sender.post(self.qp, after)
+        } else {
+            sender.build(self.extended, after)
+        }
     }
 }
 
@@ -58,7 +68,9 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(traffic: &Traffic, abilities: Abilities) -> Result<Self> {
-        let device = Device::open(abilities)?;
+        // A program that keeps to the classic calls also creates its CQ with them.
+        let is_classic = abilities == Abilities::Modern && !traffic.modern;
+        let device = Device::open(if is_classic { Abilities::Classic } else { abilities })?;
         let modern = traffic.modern && abilities != Abilities::Classic;
         let idle = traffic.sends.is_some_and(|sends| sends.idle);
         let round = if idle || traffic.qps > 1 { 1 } else { ROUND };
@@ -149,6 +161,19 @@ impl Rig {
             (sender, receiver, lanes) => {
                 run(rounds, lanes, sender.as_ref(), receiver.as_ref(), writer, poller, *arm);
             }
+        }
+    }
+
+    /// One round of sends on the first QP, with `look` called after each post and each poll.
+    pub fn run_watched(&mut self, mut look: impl FnMut()) {
+        let (lane, sender) = (&mut self.lanes[0], self.sender.as_ref().expect("a case of sends"));
+        lane.send_watched(sender, &mut look);
+        let mut left = sender.complete(&mut self.writer, lane.handle, &mut lane.finished);
+        while left > 0 {
+            let batch = left.min(self.poller.slots.len());
+            self.poller.take(batch);
+            look();
+            left -= batch;
         }
     }
 }

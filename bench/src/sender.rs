@@ -70,45 +70,50 @@ impl Sender {
         self.requests.len()
     }
 
-    /// Posts a round with `ibv_post_send`.
+    /// Posts a round with `ibv_post_send`, and calls `after` after each list.
     #[inline(always)]
-    pub fn post(&self, qp: *mut ibv_qp) {
+    pub fn post(&self, qp: *mut ibv_qp, mut after: impl FnMut()) {
         let mut bad = null_mut();
         let mut index = 0;
         while let Some(first) = self.requests.get(index) {
             // SAFETY: the QP is alive, and providers only read the list.
             let code = unsafe { ibv_post_send(qp, std::ptr::from_ref(first).cast_mut(), &mut bad) };
             assert!(code == 0, "ibv_post_send failed");
+            after();
             index += self.shape.list;
         }
     }
 
     /// Posts a round with `ibv_wr_*`. A real program knows its opcode and its setter when it is
     /// compiled, so the common ones get a loop each.
-    pub fn build(&self, qp: *mut ibv_qp_ex) {
+    pub fn build(&self, qp: *mut ibv_qp_ex, after: impl FnMut()) {
         match (self.op, self.xrc) {
-            (Op::Write(remote), false) => self.build_op(qp, Op::Write(remote), false),
-            (Op::Send, false) => self.build_op(qp, Op::Send, false),
-            (op, xrc) => self.build_op(qp, op, xrc),
+            (Op::Write(remote), false) => self.build_op(qp, Op::Write(remote), false, after),
+            (Op::Send, false) => self.build_op(qp, Op::Send, false, after),
+            (op, xrc) => self.build_op(qp, op, xrc, after),
         }
     }
 
     #[inline(always)]
-    fn build_op(&self, qp: *mut ibv_qp_ex, op: Op, xrc: bool) {
+    fn build_op(&self, qp: *mut ibv_qp_ex, op: Op, xrc: bool, after: impl FnMut()) {
         // SAFETY: the SGEs and buffers lead into the device's buffer, and the setters are there.
         unsafe {
             let ex = &*qp;
             match (self.shape.inline, &self.sges[..], &self.buffers[..]) {
-                (None, &[ibv_sge { addr, length, lkey }], _) => self.batches(qp, op, xrc, || {
-                    ex.wr_set_sge.unwrap_unchecked()(qp, lkey, addr, length);
-                }),
-                (None, sges, _) => self.batches(qp, op, xrc, || {
+                (None, &[ibv_sge { addr, length, lkey }], _) => {
+                    self.batches(qp, op, xrc, after, || {
+                        ex.wr_set_sge.unwrap_unchecked()(qp, lkey, addr, length);
+                    })
+                }
+                (None, sges, _) => self.batches(qp, op, xrc, after, || {
                     ex.wr_set_sge_list.unwrap_unchecked()(qp, sges.len(), sges.as_ptr());
                 }),
-                (_, _, &[ibv_data_buf { addr, length }]) => self.batches(qp, op, xrc, || {
-                    ex.wr_set_inline_data.unwrap_unchecked()(qp, addr, length);
-                }),
-                (_, _, list) => self.batches(qp, op, xrc, || {
+                (_, _, &[ibv_data_buf { addr, length }]) => {
+                    self.batches(qp, op, xrc, after, || {
+                        ex.wr_set_inline_data.unwrap_unchecked()(qp, addr, length);
+                    })
+                }
+                (_, _, list) => self.batches(qp, op, xrc, after, || {
                     ex.wr_set_inline_data_list.unwrap_unchecked()(qp, list.len(), list.as_ptr());
                 }),
             }
@@ -116,9 +121,16 @@ impl Sender {
     }
 
     #[inline(always)]
-    fn batches(&self, qp: *mut ibv_qp_ex, op: Op, xrc: bool, set_data: impl Fn()) {
+    fn batches(
+        &self,
+        qp: *mut ibv_qp_ex,
+        op: Op,
+        xrc: bool,
+        mut after: impl FnMut(),
+        set_data: impl Fn(),
+    ) {
         let mut rest = &self.requests[..];
-        while let Some((list, after)) = rest.split_at_checked(self.shape.list) {
+        while let Some((list, later)) = rest.split_at_checked(self.shape.list) {
             // SAFETY: the QP is alive and extended.
             let mut batch = unsafe { Batch::start(qp) };
             for request in list {
@@ -129,7 +141,8 @@ impl Sender {
                 set_data();
             }
             assert!(batch.complete().is_ok(), "ibv_wr_complete failed");
-            rest = after;
+            after();
+            rest = later;
         }
     }
 

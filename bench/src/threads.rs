@@ -2,8 +2,8 @@
 
 use crate::rig::Rig;
 use std::hint::spin_loop;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -26,6 +26,24 @@ pub fn pin(cpu: usize) {
         libc::CPU_SET(cpu, &mut set);
         libc::sched_setaffinity(0, size_of_val(&set), &set);
     }
+}
+
+/// Starts a thread that sleeps for as long as the process lives.
+pub fn add_idle() {
+    thread::spawn(|| {
+        loop {
+            thread::park();
+        }
+    });
+}
+
+/// Whether glibc says that this process has never started a thread.
+pub fn is_single() -> bool {
+    unsafe extern "C" {
+        static __libc_single_threaded: AtomicU8;
+    }
+    // SAFETY: glibc defines it as a byte, for programs to read.
+    unsafe { __libc_single_threaded.load(Acquire) != 0 }
 }
 
 #[derive(Default)]

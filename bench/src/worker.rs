@@ -4,8 +4,10 @@ use crate::cases::{Threads, Work};
 use crate::control::{self, Population};
 pub use crate::device::Abilities;
 use crate::fences::Counts;
+use crate::memory::{self, Object};
+use crate::race::median;
 use crate::rig::Rig;
-use crate::{step, threads};
+use crate::{flush, step, threads, watch};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -25,8 +27,16 @@ pub enum Order {
     Count(usize),
     /// Traces the connecting of a QP, which rings a doorbell too: [`Counts`].
     CountConnection,
-    /// The bytes pinned for a deep QP.
-    Pinned,
+    /// Counts its doorbells per request at full speed, if it only sends on one busy queue.
+    Watch,
+    /// Measures the nanoseconds that a flush adds to a plain doorbell.
+    Flush,
+    /// Makes an object: its footprint, unless its size is refused.
+    Footprint(Object, Abilities),
+    /// Starts a thread that does nothing.
+    AddThread,
+    /// Whether the process has only ever had one thread, as glibc sees it.
+    IsSingleThreaded,
 }
 
 enum Prepared {
@@ -80,9 +90,13 @@ impl Prepared {
         Ok(time.as_secs_f64() * 1e9 / requests as f64)
     }
 
+    fn rig(&mut self) -> Result<&mut Rig> {
+        let Self::Data(_, rigs) = self else { bail!("only the data path is counted") };
+        Ok(&mut rigs[0])
+    }
+
     fn count(&mut self, requests: usize) -> Result<Counts> {
-        let Self::Data(_, rigs) = self else { bail!("only the data path is traced") };
-        let rig = &mut rigs[0];
+        let rig = self.rig()?;
         let rounds = requests.div_ceil(rig.requests());
         rig.run(1);
         let run = step::trace(&rig.device.doorbells.clone(), || rig.run(rounds))?;
@@ -105,7 +119,11 @@ pub fn serve() -> Result<()> {
             Order::Time => json!(prepared.time(other_cpu)?),
             Order::Count(requests) => json!(prepared.count(requests)?),
             Order::CountConnection => json!(control::count_connection()?),
-            Order::Pinned => json!(control::pinned_bytes()?),
+            Order::Watch => json!(watch::doorbells(prepared.rig()?)),
+            Order::Flush => json!(median(&[(); 5].map(|()| flush::extra_nanoseconds()))),
+            Order::Footprint(object, abilities) => json!(memory::footprint(object, abilities)?),
+            Order::AddThread => json!(threads::add_idle()),
+            Order::IsSingleThreaded => json!(threads::is_single()),
         };
         println!("{answer}");
     }

@@ -5,7 +5,7 @@
 use qedr_bench::cases::{IDLE, Opcode, RECEIVES, Receives, Sends, Traffic, WRITES, Work};
 use qedr_bench::cases::{inline, receives, sends};
 use qedr_bench::fences::Counts;
-use qedr_bench::pool::Worker;
+use qedr_bench::pool::Launch;
 use qedr_bench::worker::{Abilities, Order};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -46,7 +46,8 @@ fn paths() -> Vec<Route> {
 }
 
 fn trace(library: &Path, path: &Route) -> Counts {
-    let mut worker = Worker::start(bench(), library, path.is_some_and(|(_, iwarp)| iwarp)).unwrap();
+    let (provider, iwarp) = (library.as_os_str(), path.is_some_and(|(_, iwarp)| iwarp));
+    let mut worker = Launch { bench: bench(), provider, iwarp, env: &[] }.start().unwrap();
     let Some((traffic, _)) = path else { return worker.ask(&Order::CountConnection).unwrap() };
     worker.ask::<()>(&Order::Prepare(Work::Data(*traffic), Abilities::Modern)).unwrap();
     worker.ask(&Order::Count(1)).unwrap()
