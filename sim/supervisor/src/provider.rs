@@ -5,8 +5,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use qedr_sim_control::Served;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -61,6 +62,8 @@ pub struct Providers {
     /// Our value for `RDMAV_DRIVERS`, unless the machine chooses.
     drivers: Option<OsString>,
     served: Vec<Served>,
+    /// The real path of each library, by the name that it was loaded under and its inode.
+    resolved: HashMap<(PathBuf, u64), PathBuf>,
 }
 
 impl Providers {
@@ -83,13 +86,16 @@ impl Providers {
             }
         };
         command.envs(drivers.iter().map(|drivers| ("RDMAV_DRIVERS", drivers)));
-        Ok(Self { file, drivers, served: Vec::new() })
+        Ok(Self { file, drivers, served: Vec::new(), resolved: HashMap::new() })
     }
 
     /// Counts a context that `library` opens, unless that would be a quiet fallback. A process that
     /// has put its own value in `RDMAV_DRIVERS` has chosen for itself.
     pub fn admit(&mut self, library: &Path, drivers: Option<&OsStr>) -> Result<()> {
-        let path = library.canonicalize().unwrap_or_else(|_| library.to_owned());
+        // Resolving takes a system call for each component, so a deep path would open slower.
+        let inode = fs::metadata(library).map_or(0, |file| file.ino());
+        let resolve = || library.canonicalize().unwrap_or_else(|_| library.to_owned());
+        let path = self.resolved.entry((library.into(), inode)).or_insert_with(resolve).clone();
         let known = self.served.iter().position(|served| served.path == path);
         let ours = known.map_or_else(|| is_ours(&path), |index| self.served[index].ours);
         if self.drivers.as_deref().is_some_and(|set| drivers.is_none_or(|found| found == set)) {
