@@ -1,5 +1,6 @@
 //! The one built provider under each rdma-core that `cargo xtask test generations` has fetched.
 
+use crate::machine::Machine;
 use crate::{Run, all_groups, groups_passed};
 use qedr_tests::{Provider, Sim, built};
 use rdma_core_sys::private::{GENERATIONS, Generation};
@@ -160,5 +161,29 @@ fn a_release_newer_than_the_table_is_declined_unless_it_has_a_known_layout() {
             "it was declined, and stock served"
         };
         fs::write(bench.directory.join("verdict"), verdict).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs the libraries that cargo xtask test generations fetches"]
+fn env_switches_each_and_a_prefix_switches_condas() {
+    for bench in known() {
+        let mut machine = Machine::new();
+        let status = format!("'{}' status", bench.directory.join("qedrctl").display());
+        let job = machine.shell(&format!(r#"eval "$(qedrctl env)"; {status} --json"#)).exited(0);
+        bench.recognises(&job.json());
+        if !bench.directory.to_str().unwrap().ends_with("-conda") {
+            continue;
+        }
+
+        let prefix = bench.stock.ancestors().nth(3).unwrap().to_str().unwrap();
+        fs::create_dir_all(machine.path("conda/libibverbs.d")).unwrap();
+        machine.write("conda/libibverbs.d/qedr.driver", "driver qedr\n");
+        machine.mount(&machine.path("conda"), &format!("{prefix}/etc"));
+        machine.qedrctl("enable").exited(0);
+        let by_variable = machine.shell(&format!("LD_LIBRARY_PATH='{prefix}/lib' qedrctl status"));
+        by_variable.exited(1).said("not enabled; run \"qedrctl enable --prefix");
+        machine.shell(&format!("qedrctl enable --prefix '{prefix}'; {status}")).exited(0);
+        machine.shell(&format!("qedrctl disable --prefix '{prefix}'; {status}")).exited(1);
     }
 }
