@@ -58,7 +58,7 @@ pub struct Traffic {
     /// The most completions that a poll asks for.
     pub poll: usize,
     /// Whether we use `ibv_wr_*` and the extended CQ. Stock has only the classic calls.
-    pub modern: bool,
+    pub extended: bool,
     /// Whether the CQ is armed before each round of polls.
     pub arm: bool,
     pub qps: usize,
@@ -117,7 +117,7 @@ pub const NOTHING: Traffic = Traffic {
     receives: None,
     xrc: false,
     poll: 16,
-    modern: false,
+    extended: false,
     arm: false,
     qps: 1,
     threads: Threads::One,
@@ -227,14 +227,14 @@ pub fn all() -> Vec<Case> {
     list.add("SRQ receive", Traffic { xrc: true, ..receives(shared) });
 
     list.group = "ibv_wr_* and extended CQ";
-    let modern = |traffic| Traffic { modern: true, ..traffic };
-    list.add_coalesced("write, few signaled", modern(sends(WRITES)));
-    list.add("write, all signaled", modern(sends(signaled)));
-    list.add("write, batches of 16", modern(sends(Sends { list: 16, ..WRITES })));
-    list.add("send, 64 B inline", modern(sends(inline(with(Send, WRITES), 64, 1))));
-    list.add("write, 64 B inline, idle queue", modern(sends(inline(IDLE, 64, 1))));
-    list.add("receive", modern(receives(RECEIVES)));
-    list.add("empty poll", modern(NOTHING));
+    let extended = |traffic| Traffic { extended: true, ..traffic };
+    list.add_coalesced("write, few signaled", extended(sends(WRITES)));
+    list.add("write, all signaled", extended(sends(signaled)));
+    list.add("write, batches of 16", extended(sends(Sends { list: 16, ..WRITES })));
+    list.add("send, 64 B inline", extended(sends(inline(with(Send, WRITES), 64, 1))));
+    list.add("write, 64 B inline, idle queue", extended(sends(inline(IDLE, 64, 1))));
+    list.add("receive", extended(receives(RECEIVES)));
+    list.add("empty poll", extended(NOTHING));
 
     list.group = "Many QPs and threads";
     list.add("write, 1,024 cold QPs", Traffic { qps: 1024, ..sends(signaled) });
@@ -274,7 +274,7 @@ pub fn random(seed: u64, count: usize) -> Vec<Case> {
         list.iwarp = rng.u8(..4) == 0;
         let length = if rng.bool() { 1 } else { 1 << rng.u8(1..=5) };
         let pieces = if rng.bool() { 1 } else { rng.usize(2..=4) };
-        let base = Traffic { poll: 1 << rng.u8(..=5), modern: rng.u8(..3) == 0, ..NOTHING };
+        let base = Traffic { poll: 1 << rng.u8(..=5), extended: rng.u8(..3) == 0, ..NOTHING };
         let (name, traffic) = if rng.u8(..4) == 0 {
             let shape = Receives { sges: pieces, list: length, shared: rng.bool() };
             (format!("{shape:?}"), Traffic { receives: Some(shape), ..base })
@@ -292,9 +292,9 @@ pub fn random(seed: u64, count: usize) -> Vec<Case> {
                 Sends { opcode, pieces, inline, ..if rng.u8(..3) == 0 { IDLE } else { busy } };
             (format!("{shape:?}"), Traffic { sends: Some(shape), ..base })
         };
-        let (poll, modern, iwarp) = (base.poll, base.modern, list.iwarp);
+        let (poll, extended, iwarp) = (base.poll, base.extended, list.iwarp);
         list.add_coalesced(
-            format!("{name}, poll: {poll}, modern: {modern}, iWARP: {iwarp}"),
+            format!("{name}, poll: {poll}, extended: {extended}, iWARP: {iwarp}"),
             traffic,
         );
     }

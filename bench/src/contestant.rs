@@ -41,7 +41,7 @@ impl Contestant {
             // A thread domain is for one thread.
             all.extend((traffic.threads != Threads::Split).then_some(InDomain));
             all.extend(case.also_coalesced.then_some(Coalesced));
-            all.extend(traffic.modern.then_some(OursClassic));
+            all.extend(traffic.extended.then_some(OursClassic));
         }
         all
     }
@@ -50,7 +50,7 @@ impl Contestant {
         match self {
             Stock | StockThreaded | OursClassic => Abilities::Classic,
             InDomain => Abilities::ThreadDomain,
-            Ours | OursThreaded | Coalesced | Other | OtherThreaded => Abilities::Modern,
+            Ours | OursThreaded | Coalesced | Other | OtherThreaded => Abilities::Extended,
         }
     }
 

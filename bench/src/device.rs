@@ -17,7 +17,7 @@ pub const NAME: &str = "qedr0";
 pub enum Abilities {
     /// Stock's.
     Classic,
-    Modern,
+    Extended,
     /// Every QP and CQ is in a thread domain.
     ThreadDomain,
 }
@@ -57,7 +57,7 @@ impl Device {
         let (context, entries) = (&self.context, entries.try_into()?);
         Ok(match self.abilities {
             Abilities::Classic => AnyCq::new(context, Interface::Classic, entries, None),
-            Abilities::Modern => AnyCq::new(context, Interface::Extended, entries, None),
+            Abilities::Extended => AnyCq::new(context, Interface::Extended, entries, None),
             // SAFETY: one thread at a time polls a CQ.
             Abilities::ThreadDomain => unsafe {
                 AnyCq::single_threaded(context, &self.pd, entries, None)

@@ -140,7 +140,7 @@ pub fn compare(
             let footprint: Option<_> = ours.ask(&Order::Footprint(object, abilities))?;
             footprint.ok_or_else(|| anyhow::anyhow!("only stock can make this: {object}"))
         };
-        let (classic, extended) = (ask(Abilities::Classic)?, ask(Abilities::Modern)?);
+        let (classic, extended) = (ask(Abilities::Classic)?, ask(Abilities::Extended)?);
         let ours = std::cmp::max_by_key(classic, extended, |footprint| footprint.total());
         comparisons.push(Comparison { object, stock, ours });
     }
@@ -176,7 +176,7 @@ pub(crate) fn footprint(object: Object, abilities: Abilities) -> Result<Option<F
                 QpKind::RcOnSrq => QpSpec { srq: Some(&srq), ..QpSpec::rc(pd, &cq, cap) },
                 QpKind::XrcSend => QpSpec::xrc_send(pd, &cq, cap),
             };
-            spec.send_ops = (abilities == Abilities::Modern).then_some(context.send_ops()?);
+            spec.send_ops = (abilities == Abilities::Extended).then_some(context.send_ops()?);
             growth(&device, || spec.create())
         }
         Object::Srq { xrc: false, depth, sges } => growth(&device, || pd.create_srq(depth, sges)),

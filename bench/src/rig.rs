@@ -19,18 +19,18 @@ const ROUND: usize = SEND_DEPTH / 2;
 
 /// One QP, as the loop needs it.
 #[derive(Clone, Copy)]
-pub struct Lane {
-    qp: *mut ibv_qp,
+pub struct TimedQp {
+    raw: *mut ibv_qp,
     /// Null if the classic calls are used.
-    extended: *mut ibv_qp_ex,
+    raw_ex: *mut ibv_qp_ex,
     pub handle: u64,
     pub finished: u64,
 }
 
 // SAFETY: the rig keeps the QP alive, and one thread at a time posts to it.
-unsafe impl Send for Lane {}
+unsafe impl Send for TimedQp {}
 
-impl Lane {
+impl TimedQp {
     #[inline(always)]
     pub fn send(&self, sender: &Sender) {
         self.send_watched(sender, || ());
@@ -39,10 +39,10 @@ impl Lane {
     /// Posts a round, and calls `after` after each list.
     #[inline(always)]
     fn send_watched(&self, sender: &Sender, after: impl FnMut()) {
-        if self.extended.is_null() {
-            sender.post(self.qp, after)
+        if self.raw_ex.is_null() {
+            sender.post(self.raw, after)
         } else {
-            sender.build(self.extended, after)
+            sender.build(self.raw_ex, after)
         }
     }
 }
@@ -56,7 +56,7 @@ pub struct Poller {
 /// Aligned so that two threads' rigs share no cache line.
 #[repr(align(128))]
 pub struct Rig {
-    pub lanes: Vec<Lane>,
+    pub qps: Vec<TimedQp>,
     pub sender: Option<Sender>,
     receiver: Option<Receiver>,
     pub writer: CqWriter,
@@ -69,9 +69,9 @@ pub struct Rig {
 impl Rig {
     pub fn new(traffic: &Traffic, abilities: Abilities) -> Result<Self> {
         // A program that keeps to the classic calls also creates its CQ with them.
-        let is_classic = abilities == Abilities::Modern && !traffic.modern;
+        let is_classic = abilities == Abilities::Extended && !traffic.extended;
         let device = Device::open(if is_classic { Abilities::Classic } else { abilities })?;
-        let modern = traffic.modern && abilities != Abilities::Classic;
+        let extended = traffic.extended && abilities != Abilities::Classic;
         let idle = traffic.sends.is_some_and(|sends| sends.idle);
         let round = if idle || traffic.qps > 1 { 1 } else { ROUND };
         let cq = device.cq((traffic.qps * round * 2).max(SEND_DEPTH))?;
@@ -110,33 +110,36 @@ impl Rig {
             true => QpSpec::xrc_send(&device.pd, &cq, cap),
             false => QpSpec { srq: srq.as_ref(), ..QpSpec::rc(&device.pd, &cq, cap) },
         };
-        spec.send_ops = modern.then(|| device.context.send_ops()).transpose()?;
-        let qps = (0..traffic.qps).map(|_| device.ready_qp(&spec)).collect::<Result<Vec<_>>>()?;
-        let lane = |qp: &Qp| {
+        spec.send_ops = extended.then(|| device.context.send_ops()).transpose()?;
+        let owned = (0..traffic.qps).map(|_| device.ready_qp(&spec)).collect::<Result<Vec<_>>>()?;
+        let timed = |qp: &Qp| {
             let handle = adapter::handle(&device, qp)?;
-            let extended = if modern { qp.raw_ex() } else { std::ptr::null_mut() };
-            Ok(Lane { qp: qp.raw(), extended, handle, finished: 0 })
+            let raw_ex = if extended { qp.raw_ex() } else { std::ptr::null_mut() };
+            Ok(TimedQp { raw: qp.raw(), raw_ex, handle, finished: 0 })
         };
-        let mut lanes = qps.iter().map(lane).collect::<Result<Vec<_>>>()?;
+        let mut qps = owned.iter().map(timed).collect::<Result<Vec<_>>>()?;
         // Visiting QPs in the order of their addresses would let the prefetcher warm them.
-        fastrand::Rng::with_seed(1).shuffle(&mut lanes);
+        fastrand::Rng::with_seed(1).shuffle(&mut qps);
 
         // Fill the queues until one round short of full. Many QPs are each left nearly empty.
         let sender = traffic.sends.map(|shape| Sender::new(&device, shape, traffic.xrc, round));
         let receive_rounds = if traffic.qps > 1 { 1 } else { RECEIVE_DEPTH / round - 1 };
-        for lane in &lanes {
-            sender.iter().filter(|_| !idle).for_each(|sender| lane.send(sender));
-            (0..receive_rounds).for_each(|_| receiver.iter().for_each(|r| r.post(lane.qp)));
+        for qp in &qps {
+            sender.iter().filter(|_| !idle).for_each(|sender| qp.send(sender));
+            (0..receive_rounds).for_each(|_| receiver.iter().for_each(|r| r.post(qp.raw)));
         }
         let slots = vec![ibv_wc::default(); traffic.poll];
         Ok(Self {
-            lanes,
+            qps,
             sender,
             receiver,
             writer: CqWriter::new(&device, &cq)?,
-            poller: Poller { cq: if modern { cq } else { AnyCq::Classic(Cq::clone(&cq)) }, slots },
+            poller: Poller {
+                cq: if extended { cq } else { AnyCq::Classic(Cq::clone(&cq)) },
+                slots,
+            },
             arm: traffic.arm,
-            _objects: (qps, srq),
+            _objects: (owned, srq),
             device,
         })
     }
@@ -145,30 +148,30 @@ impl Rig {
     pub fn requests(&self) -> usize {
         let sends = self.sender.as_ref().map_or(0, Sender::requests);
         let receives = self.receiver.as_ref().map_or(0, Receiver::requests);
-        (self.lanes.len() * (sends + receives)).max(1)
+        (self.qps.len() * (sends + receives)).max(1)
     }
 
     /// Each round posts to every QP, completes as many of the oldest requests, and polls them.
     #[inline(never)]
     pub fn run(&mut self, rounds: usize) {
-        let Self { lanes, sender, receiver, writer, poller, arm, .. } = self;
-        match (&*sender, &*receiver, &mut lanes[..]) {
+        let Self { qps, sender, receiver, writer, poller, arm, .. } = self;
+        match (&*sender, &*receiver, &mut qps[..]) {
             (None, None, _) => poller.find_nothing(rounds),
             // Giving the commonest cases loops of their own keeps the benchmark's share small.
-            (Some(sender), None, lanes @ [_]) if !*arm => {
-                run(rounds, &mut lanes[..1], Some(sender), None, writer, poller, false);
+            (Some(sender), None, qps @ [_]) if !*arm => {
+                run(rounds, &mut qps[..1], Some(sender), None, writer, poller, false);
             }
-            (sender, receiver, lanes) => {
-                run(rounds, lanes, sender.as_ref(), receiver.as_ref(), writer, poller, *arm);
+            (sender, receiver, qps) => {
+                run(rounds, qps, sender.as_ref(), receiver.as_ref(), writer, poller, *arm);
             }
         }
     }
 
     /// One round of sends on the first QP, with `look` called after each post and each poll.
     pub fn run_watched(&mut self, mut look: impl FnMut()) {
-        let (lane, sender) = (&mut self.lanes[0], self.sender.as_ref().expect("a case of sends"));
-        lane.send_watched(sender, &mut look);
-        let mut left = sender.complete(&mut self.writer, lane.handle, &mut lane.finished);
+        let (qp, sender) = (&mut self.qps[0], self.sender.as_ref().expect("a case of sends"));
+        qp.send_watched(sender, &mut look);
+        let mut left = sender.complete(&mut self.writer, qp.handle, &mut qp.finished);
         while left > 0 {
             let batch = left.min(self.poller.slots.len());
             self.poller.take(batch);
@@ -181,7 +184,7 @@ impl Rig {
 #[inline(always)]
 fn run(
     rounds: usize,
-    lanes: &mut [Lane],
+    qps: &mut [TimedQp],
     sender: Option<&Sender>,
     receiver: Option<&Receiver>,
     writer: &mut CqWriter,
@@ -189,16 +192,15 @@ fn run(
     arm: bool,
 ) {
     for _ in 0..rounds {
-        for lane in &*lanes {
-            receiver.inspect(|receiver| receiver.post(lane.qp));
-            sender.inspect(|sender| lane.send(sender));
+        for qp in &*qps {
+            receiver.inspect(|receiver| receiver.post(qp.raw));
+            sender.inspect(|sender| qp.send(sender));
         }
         assert!(!arm || poller.cq.arm(false).is_ok(), "arming failed");
         let mut completions = 0;
-        for lane in &mut *lanes {
-            completions +=
-                sender.map_or(0, |s| s.complete(writer, lane.handle, &mut lane.finished));
-            completions += receiver.map_or(0, |receiver| receiver.complete(writer, lane.handle));
+        for qp in &mut *qps {
+            completions += sender.map_or(0, |s| s.complete(writer, qp.handle, &mut qp.finished));
+            completions += receiver.map_or(0, |receiver| receiver.complete(writer, qp.handle));
         }
         poller.take(completions);
     }

@@ -87,17 +87,17 @@ pub fn two(cpu: usize, first: &mut Rig, second: &mut Rig, rounds: usize) -> Dura
 
 /// Posts on this thread, while another completes and polls the round before.
 pub fn split(cpu: usize, rig: &mut Rig, rounds: usize) -> Duration {
-    let Rig { lanes, sender: Some(sender), writer, poller, .. } = rig else {
+    let Rig { qps, sender: Some(sender), writer, poller, .. } = rig else {
         panic!("only sends are split between threads")
     };
     let (posted, polled, sender) = (Counter::default(), Counter::default(), &*sender);
-    let (lane, mut polling_lane) = (lanes[0], lanes[0]);
-    let finished = &mut polling_lane.finished;
-    let handle = lane.handle;
+    let (qp, mut polling_qp) = (qps[0], qps[0]);
+    let finished = &mut polling_qp.finished;
+    let handle = qp.handle;
     let post = || {
         for round in 0..rounds {
             polled.wait_for(round);
-            lane.send(sender);
+            qp.send(sender);
             posted.0.store(round + 1, Release);
         }
     };
@@ -111,6 +111,6 @@ pub fn split(cpu: usize, rig: &mut Rig, rounds: usize) -> Duration {
         }
     };
     let time = together(cpu, post, poll);
-    lanes[0] = polling_lane;
+    qps[0] = polling_qp;
     time
 }

@@ -36,7 +36,7 @@ fn paths() -> Vec<Route> {
     let mut paths = vec![None, Some((Traffic { arm: true, ..sends(IDLE) }, false))];
     paths.extend(shapes.iter().map(|&shape| Some((sends(shape), false))));
     paths.extend(
-        [WRITES, IDLE].map(|shape| Some((Traffic { modern: true, ..sends(shape) }, false))),
+        [WRITES, IDLE].map(|shape| Some((Traffic { extended: true, ..sends(shape) }, false))),
     );
     paths.push(Some((sends(inline(IDLE, 8, 1)), true)));
     for shape in [RECEIVES, Receives { list: 4, ..RECEIVES }, Receives { sges: 2, ..RECEIVES }] {
@@ -49,7 +49,7 @@ fn trace(library: &Path, path: &Route) -> Counts {
     let (provider, iwarp) = (library.as_os_str(), path.is_some_and(|(_, iwarp)| iwarp));
     let mut worker = Launch { bench: bench(), provider, iwarp, env: &[] }.start().unwrap();
     let Some((traffic, _)) = path else { return worker.ask(&Order::CountConnection).unwrap() };
-    worker.ask::<()>(&Order::Prepare(Work::Data(*traffic), Abilities::Modern)).unwrap();
+    worker.ask::<()>(&Order::Prepare(Work::Data(*traffic), Abilities::Extended)).unwrap();
     worker.ask(&Order::Count(1)).unwrap()
 }
 

@@ -26,13 +26,13 @@ extern "C" fn hold(_: i32) {
     unsafe { libc::mprotect(PAGE.load(SeqCst), 1, PROT_READ | PROT_WRITE) };
 }
 
-/// Gives `first` a pointer to `bait`, and stops it where it first touches that. Meanwhile `second`
+/// Gives `first` a pointer to `value`, and stops it where it first touches that. Meanwhile `second`
 /// runs on another thread. `first` goes on when `second` is done or, as must happen if a lock keeps
 /// them apart, after `hold_milliseconds`.
 ///
 /// Only one thread of a process may use this at a time.
 pub fn overlap<T: Copy, A, B: Send>(
-    bait: T,
+    value: T,
     hold_milliseconds: u64,
     first: impl FnOnce(*mut T) -> A,
     second: impl FnOnce() -> B + Send,
@@ -45,7 +45,7 @@ pub fn overlap<T: Copy, A, B: Send>(
     let (page, handler) = unsafe {
         let page = libc::mmap(null_mut(), size, PROT_READ | PROT_WRITE, flags, -1, 0);
         assert!(page != libc::MAP_FAILED && size <= 4096);
-        page.cast::<T>().write(bait);
+        page.cast::<T>().write(value);
         libc::mprotect(page, size, PROT_NONE);
         PAGE.store(page, SeqCst);
         (page, libc::signal(libc::SIGSEGV, hold as *const () as libc::sighandler_t))
