@@ -13,7 +13,9 @@ use xshell::{Shell, cmd};
 const TEST_PACKAGES: &[&str] = &[
     "binutils",
     "fio",
+    "gdb",
     "ibverbs-utils",
+    "iproute2",
     "libfabric-bin",
     "libopenmpi-dev",
     "librdmacm1",

@@ -6,9 +6,9 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-mod vigil;
+mod busy_poll;
 
-pub use vigil::Vigil;
+pub use busy_poll::BusyPoll;
 
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU64, Ordering};
@@ -16,6 +16,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The environment variable that holds the name of the supervisor's abstract socket.
 pub const SOCKET_VARIABLE: &CStr = c"QEDR_SIM_KERNEL";
+
+/// The environment variable that is set when the adapters' interfaces really exist.
+pub const REAL_INTERFACES_VARIABLE: &CStr = c"QEDR_SIM_REAL_INTERFACES";
 
 /// The exit status of a run, or of a process, that the simulator itself failed.
 pub const FAILURE_STATUS: u8 = 125;
@@ -28,7 +31,7 @@ pub struct Interface {
     pub has_ipv6: bool,
 }
 
-/// The interfaces of `qedr0` and `qedr1`.
+/// The interfaces of `qedr0` and `qedr1`, with their addresses on the loopback network.
 pub static INTERFACES: [Interface; 2] = [
     Interface { name: c"qede0", ipv4: [127, 0, 0, 1], has_ipv6: true },
     Interface { name: c"qede1", ipv4: [127, 0, 0, 2], has_ipv6: false },

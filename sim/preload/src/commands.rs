@@ -7,7 +7,6 @@ use crate::{errno, fail, line};
 use libc::{c_char, c_int, c_void, size_t, ssize_t};
 use qedr_sim_link::{CM_NODE, Request, call};
 use std::ffi::CStr;
-use std::os::fd::IntoRawFd;
 use zerocopy::FromBytes;
 
 const UVERBS_GET_CONTEXT: u32 = 0;
@@ -53,7 +52,7 @@ fn submit(fd: c_int, device: Device, command: &[u8]) -> Result<(), c_int> {
     }
     if let (place, Some(descriptor)) = line::call(&request)? {
         // SAFETY: the supervisor has just written the command's response there.
-        unsafe { (place as *mut c_int).write_unaligned(descriptor.into_raw_fd()) };
+        unsafe { (place as *mut c_int).write_unaligned(descriptor.release()) };
     }
     Ok(())
 }
@@ -63,7 +62,10 @@ fn submit(fd: c_int, device: Device, command: &[u8]) -> Result<(), c_int> {
 fn get_event(fd: c_int, request: &Request) -> Result<(), c_int> {
     unsafe extern "C-unwind" {
         fn read(fd: c_int, buffer: *mut c_void, length: size_t) -> ssize_t;
+        fn pause() -> c_int;
     }
+    // SAFETY: the call only reads the descriptor's flags.
+    let blocks = unsafe { libc::fcntl(fd, libc::F_GETFL) } & libc::O_NONBLOCK == 0;
     loop {
         let mut token = 0u8;
         // SAFETY: the buffer is one byte long.
@@ -71,8 +73,15 @@ fn get_event(fd: c_int, request: &Request) -> Result<(), c_int> {
             return Err(errno());
         }
         match line::call(request) {
-            Err(libc::EAGAIN) => {} // The event went with its identifier.
+            // The event went with its identifier, or with the whole channel.
+            Err(libc::EAGAIN | libc::EBADF) if blocks => {}
             result => return result.map(drop),
+        }
+        if files::device(fd).is_none_or(|device| device.file != request.file) {
+            // Another thread has closed the channel. A real call holds it open, and sleeps on.
+            // SAFETY: the call has no preconditions.
+            unsafe { pause() };
+            return Err(libc::EINTR);
         }
     }
 }

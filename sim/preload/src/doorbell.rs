@@ -1,10 +1,9 @@
 //! Device mappings. A doorbell region is mapped read-only, so that each store to it faults.
 
 use crate::line::{self, Line};
-use crate::{errno, fail, files, signals};
+use crate::{errno, fail, files, signals, syscall};
 use libc::{c_int, c_void, off_t, size_t};
 use qedr_sim_link::{DOORBELL_PLACE, Request, Store, StoreQueue, TRAPPED, call};
-use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
 
@@ -75,6 +74,7 @@ impl Region {
 }
 
 /// `mmap` without the C library, which an allocator may need before `dlsym` can work.
+#[allow(clippy::cast_sign_loss, clippy::cast_possible_truncation, reason = "each fills a register")]
 unsafe fn raw_mmap(
     address: *mut c_void,
     length: size_t,
@@ -83,14 +83,18 @@ unsafe fn raw_mmap(
     fd: c_int,
     offset: off_t,
 ) -> *mut c_void {
-    let [protection, flags, fd] = [protection, flags, fd].map(i64::from);
+    let arguments = [address as _, length, protection as _, flags as _, fd as _, offset as _];
     // SAFETY: the caller answers for the mapping.
-    unsafe { libc::syscall(libc::SYS_mmap, address, length, protection, flags, fd, offset) as _ }
+    unsafe { syscall::raw(libc::SYS_mmap, arguments) as _ }
 }
 
 unsafe fn raw_munmap(address: *mut c_void, length: size_t) -> c_int {
     // SAFETY: the caller answers for the mapping.
-    if unsafe { libc::syscall(libc::SYS_munmap, address, length) } == 0 { 0 } else { -1 }
+    if unsafe { syscall::raw(libc::SYS_munmap, [address as _, length, 0, 0, 0, 0]) } == 0 {
+        0
+    } else {
+        -1
+    }
 }
 
 /// Starts to trap the stores to a new mapping. `file` begins with their queue.
@@ -115,8 +119,9 @@ fn trap(start: *mut c_void, length: usize, file: c_int) -> Result<(), c_int> {
     Err(libc::ENOMEM)
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn mmap(
+/// The `mmap` system call, as the simulated kernel has it.
+#[inline(never)]
+pub unsafe fn map(
     address: *mut c_void,
     length: size_t,
     protection: c_int,
@@ -142,14 +147,14 @@ pub unsafe extern "C" fn mmap(
         })?;
         let file = file.ok_or(libc::EIO)?;
         let mapping = match place {
-            TRAPPED => map(libc::PROT_READ, file.as_raw_fd(), DOORBELL_PLACE as off_t),
-            place => map(protection, file.as_raw_fd(), place as off_t),
+            TRAPPED => map(libc::PROT_READ, file.0, DOORBELL_PLACE as off_t),
+            place => map(protection, file.0, place as off_t),
         };
         if mapping == libc::MAP_FAILED {
             return Err(errno());
         }
         if place == TRAPPED {
-            trap(mapping, length, file.as_raw_fd()).inspect_err(|_| {
+            trap(mapping, length, file.0).inspect_err(|_| {
                 // SAFETY: nobody else has seen the mapping.
                 unsafe { raw_munmap(mapping, length) };
             })?;
@@ -162,21 +167,9 @@ pub unsafe extern "C" fn mmap(
     })
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn mmap64(
-    address: *mut c_void,
-    length: size_t,
-    protection: c_int,
-    flags: c_int,
-    fd: c_int,
-    offset: off_t,
-) -> *mut c_void {
-    // SAFETY: the two functions have one contract.
-    unsafe { mmap(address, length, protection, flags, fd, offset) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn munmap(address: *mut c_void, length: size_t) -> c_int {
+/// The `munmap` system call, likewise.
+#[inline(never)]
+pub unsafe fn unmap(address: *mut c_void, length: size_t) -> c_int {
     // SAFETY: the caller gives up the mapping, and only a region's stores use its queue.
     unsafe {
         if let Some((region, 0)) = Region::holding(address as usize) {

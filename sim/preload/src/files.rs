@@ -4,7 +4,6 @@ use crate::{fail, line};
 use libc::{c_char, c_int, c_uint};
 use qedr_sim_link::{NODES, Request, call};
 use std::ffi::CStr;
-use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// For each descriptor that was opened as a device, its pipe's inode times 4 plus its node.
@@ -65,9 +64,8 @@ fn open_node(node: usize) -> c_int {
         Ok((_, Some(pipe))) => pipe,
         failure => return fail(failure.err().unwrap_or(libc::EIO)),
     };
-    match inode(pipe.as_raw_fd()).and_then(|file| Device { file, node }.remember(pipe.as_raw_fd()))
-    {
-        Some(()) => pipe.into_raw_fd(),
+    match inode(pipe.0).and_then(|file| Device { file, node }.remember(pipe.0)) {
+        Some(()) => pipe.release(),
         None => fail(libc::EMFILE),
     }
 }
@@ -124,10 +122,23 @@ macro_rules! path_hooks {
     )*};
 }
 path_hooks! {
-    access(mode: c_int) -> c_int;
     fopen(mode: *const c_char) -> *mut libc::FILE;
     fopen64(mode: *const c_char) -> *mut libc::FILE;
     opendir() -> *mut libc::DIR;
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn access(path: *const c_char, mode: c_int) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        match node_at(path) {
+            Some(_) if mode & libc::X_OK != 0 => fail(libc::EACCES),
+            Some(_) => 0,
+            None => redirected(path, |path| {
+                next!(access: fn(*const c_char, c_int) -> c_int)(path, mode)
+            }),
+        }
+    }
 }
 
 /// `ls` and other newer programs use this. The C library may be too old to have it.

@@ -29,6 +29,7 @@ mod files;
 mod line;
 mod network;
 mod signals;
+mod syscall;
 
 use libc::c_int;
 

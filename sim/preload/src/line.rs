@@ -5,12 +5,10 @@
 
 use crate::{errno, fail, files};
 use libc::c_int;
-use qedr_sim_link::{FAILURE_STATUS, Reply, Request, SOCKET_VARIABLE, Vigil};
+use qedr_sim_link::{BusyPoll, FAILURE_STATUS, Reply, Request, SOCKET_VARIABLE};
 use std::cell::UnsafeCell;
 use std::ffi::CStr;
 use std::mem::zeroed;
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::ptr::null_mut;
 use std::sync::Once;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use zerocopy::IntoBytes;
@@ -20,29 +18,49 @@ struct Lock(UnsafeCell<libc::pthread_mutex_t>);
 unsafe impl Sync for Lock {}
 
 static LOCK: Lock = Lock(UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER));
-static VIGIL: Vigil = Vigil::new();
+static BUSY_POLL: BusyPoll = BusyPoll::new();
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
 /// Tells the socket from another file, should the program close it and reuse its number.
 static SOCKET_INODE: AtomicU64 = AtomicU64::new(0);
 
-extern "C" fn lock() {
+fn lock() {
     // SAFETY: the mutex is initialised and never moves.
     unsafe { libc::pthread_mutex_lock(LOCK.0.get()) };
 }
 
-extern "C" fn unlock() {
+fn unlock() {
     // SAFETY: as in `lock`, which this thread has called.
     unsafe { libc::pthread_mutex_unlock(LOCK.0.get()) };
 }
 
+/// Sets the thread's signal mask, with the C library's own signals, and returns the old one.
+fn swap_mask(mask: u64) -> u64 {
+    let mut old = 0u64;
+    // SAFETY: the kernel's signal set is one word.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, &mut old, 8u64) };
+    old
+}
+
+/// The mask of the thread that holds the line while it forks.
+static FORKER_MASK: AtomicU64 = AtomicU64::new(0);
+
+extern "C" fn before_fork() {
+    let mask = swap_mask(u64::MAX);
+    lock();
+    FORKER_MASK.store(mask, Relaxed);
+}
+
+extern "C" fn after_fork() {
+    let mask = FORKER_MASK.load(Relaxed);
+    unlock();
+    swap_mask(mask);
+}
+
 /// The supervisor knows a process by its socket, so a child needs its own.
 extern "C" fn after_fork_in_child() {
-    if let Some(socket) = connected_socket() {
-        // SAFETY: the descriptor is ours.
-        unsafe { libc::syscall(libc::SYS_close, socket) };
-    }
+    drop(connected_socket().map(Descriptor));
     SOCKET.store(-1, Relaxed);
-    unlock();
+    after_fork();
 }
 
 fn connected_socket() -> Option<c_int> {
@@ -87,8 +105,25 @@ fn connect() -> Result<c_int, c_int> {
     }
 }
 
+/// A descriptor from the supervisor. Unlike an `OwnedFd`, dropping it is no cancellation point.
+pub struct Descriptor(pub c_int);
+
+impl Descriptor {
+    /// Leaves it open, for the program.
+    pub fn release(self) -> c_int {
+        std::mem::ManuallyDrop::new(self).0
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        unsafe { libc::syscall(libc::SYS_close, self.0) };
+    }
+}
+
 /// A successful reply's value, and the descriptor that came with it.
-pub type Answer = (u64, Option<OwnedFd>);
+pub type Answer = (u64, Option<Descriptor>);
 
 /// This thread's turn on the line.
 pub struct Line(());
@@ -99,7 +134,9 @@ impl Line {
         static FORK_HANDLERS: Once = Once::new();
         FORK_HANDLERS.call_once(|| {
             // SAFETY: the handlers live as long as the process.
-            unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(after_fork_in_child)) };
+            unsafe {
+                libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork_in_child))
+            };
         });
         lock();
         Self(())
@@ -127,7 +164,7 @@ impl Line {
                 (received >= 0 || ![libc::EINTR, libc::EAGAIN].contains(&errno()))
                     .then_some(received)
             };
-            let received = VIGIL.keep(|| receive(libc::MSG_DONTWAIT)).unwrap_or_else(|| {
+            let received = BUSY_POLL.run(|| receive(libc::MSG_DONTWAIT)).unwrap_or_else(|| {
                 loop {
                     if let Some(received) = receive(0) {
                         break received;
@@ -137,9 +174,9 @@ impl Line {
             if received.try_into() != Ok(size_of::<Reply>()) {
                 die("qedr-sim: the simulator has ended, so this process ends too\n");
             }
-            let descriptor = libc::CMSG_FIRSTHDR(&message).as_ref().map(|header| {
-                OwnedFd::from_raw_fd(libc::CMSG_DATA(header).cast::<c_int>().read_unaligned())
-            });
+            let descriptor = libc::CMSG_FIRSTHDR(&message)
+                .as_ref()
+                .map(|header| Descriptor(libc::CMSG_DATA(header).cast::<c_int>().read_unaligned()));
             match reply.errno {
                 0 if message.msg_flags & libc::MSG_CTRUNC != 0 => Err(libc::EMFILE),
                 0 => Ok((reply.value, descriptor)),
@@ -158,14 +195,10 @@ impl Drop for Line {
 /// Makes one call from ordinary code. Like a quick system call, it is not interrupted. It leaves
 /// `errno` as it was.
 pub fn call(request: &Request) -> Result<Answer, c_int> {
-    let set_mask = |mask: &u64, previous: *mut u64| {
-        // SAFETY: the kernel's signal set is one word, and `previous` is null or a local.
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, mask, previous, 8u64) };
-    };
-    let (mut previous, program_errno) = (0, errno());
-    set_mask(&u64::MAX, &raw mut previous);
+    let program_errno = errno();
+    let mask = swap_mask(u64::MAX);
     let answer = Line::take().call(request);
-    set_mask(&previous, null_mut());
+    swap_mask(mask);
     fail(program_errno);
     answer
 }

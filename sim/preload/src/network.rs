@@ -2,7 +2,7 @@
 
 use crate::fail;
 use libc::{c_char, c_int, c_uint, ifaddrs, sockaddr_in};
-use qedr_sim_link::INTERFACES;
+use qedr_sim_link::{INTERFACES, REAL_INTERFACES_VARIABLE};
 use std::ffi::CStr;
 use std::mem::zeroed;
 
@@ -16,13 +16,19 @@ pub unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> 
     unsafe { next!(socket: fn(c_int, c_int, c_int) -> c_int)(domain, kind, protocol) }
 }
 
+/// In a private network namespace there is nothing to make up.
+fn interfaces_are_real() -> bool {
+    // SAFETY: the name is a C string.
+    !unsafe { libc::getenv(REAL_INTERFACES_VARIABLE.as_ptr()) }.is_null()
+}
+
 /// The adapters' addresses are loopback's, so their interfaces have its index.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn if_nametoindex(name: *const c_char) -> c_uint {
     // SAFETY: the caller passes a C string.
     unsafe {
         let simulated = INTERFACES.iter().any(|interface| interface.name == CStr::from_ptr(name));
-        let name = if simulated { c"lo".as_ptr() } else { name };
+        let name = if simulated && !interfaces_are_real() { c"lo".as_ptr() } else { name };
         next!(if_nametoindex: fn(*const c_char) -> c_uint)(name)
     }
 }
@@ -53,6 +59,9 @@ pub unsafe extern "C" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
     unsafe {
         if next!(getifaddrs: fn(*mut *mut ifaddrs) -> c_int)(list) != 0 {
             return -1;
+        }
+        if interfaces_are_real() {
+            return 0;
         }
         let added: &mut Added = Box::leak(Box::new(zeroed()));
         added.machines = *list;

@@ -47,7 +47,8 @@ pub fn catch_faults() {
         let mut theirs = action(libc::SIG_DFL, 0);
         // SAFETY: both actions are valid, and `on_fault` has the type that the flags promise.
         unsafe {
-            libc::sigfillset(&raw mut ours.sa_mask);
+            // `sigfillset` would leave out the signal that cancels a thread.
+            (&raw mut ours.sa_mask).write_bytes(0xff, 1);
             real_sigaction(SIGSEGV, &ours, &raw mut theirs);
         }
         remember(&theirs);

@@ -10,7 +10,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, getpid};
+use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, getpid, getsid};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -30,12 +30,14 @@ fn is_ignored(signal: Signal) -> bool {
     }
 }
 
-/// Makes this process the reader of the signals that end a run, and the parent of orphans.
+/// Makes this process the reader of the signals that are passed on, and the parent of orphans.
 fn take_charge(flags: SfdFlags) -> Result<SignalFd> {
-    use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     // SAFETY: this installs no handler. An ignored SIGCHLD would leave no status to wait for.
     unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
-    let heeded = [SIGHUP, SIGINT, SIGQUIT].into_iter().filter(|&signal| !is_ignored(signal));
+    let heeded = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2]
+        .into_iter()
+        .filter(|&signal| !is_ignored(signal));
     let signals = SigSet::from_iter(heeded.chain([SIGCHLD, SIGTERM]));
     signals.thread_block()?;
     prctl::set_child_subreaper(true)?;
@@ -93,11 +95,14 @@ impl Child {
         };
         let signal = Signal::try_from(i32::try_from(info.ssi_signo)?)?;
         if signal != Signal::SIGCHLD {
-            // A terminal signals the whole process group by itself.
-            if info.ssi_code != libc::SI_KERNEL {
+            if info.ssi_code != libc::SI_KERNEL || !self.hears_from_terminal(signal) {
                 kill(self.pid, signal)?;
             }
-            self.told_to_end.get_or_insert_with(Instant::now);
+            // The others are the command's to act on: a debugger or a shell goes on after Ctrl-C.
+            if matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
+                kill(self.pid, Signal::SIGCONT)?;
+                self.told_to_end.get_or_insert_with(Instant::now);
+            }
             return Ok(None);
         }
         loop {
@@ -109,6 +114,13 @@ impl Child {
             };
             return Ok(Some(status.try_into()?));
         }
+    }
+
+    /// Whether a signal that the terminal sent us has reached the child too. Keys signal one whole
+    /// process group, but a hang-up signals the session's leader alone.
+    fn hears_from_terminal(&self, signal: Signal) -> bool {
+        let is_leaders_hangup = signal == Signal::SIGHUP && getsid(None) == Ok(getpid());
+        !is_leaders_hangup && getpgid(Some(self.pid)) == Ok(getpgrp())
     }
 
     /// Kills a child that has ignored a request to end.
@@ -125,7 +137,9 @@ impl Drop for Child {
         while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok() {
             for child in children() {
                 if kill(child, Signal::SIGKILL).is_err() {
-                    eprintln!("qedr-sim: process {child} has become another user's, and lives on");
+                    crate::report::say(format!(
+                        "process {child} has become another user's, and lives on"
+                    ));
                     return;
                 }
                 let _ = waitpid(child, None);

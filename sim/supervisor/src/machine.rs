@@ -1,11 +1,11 @@
 //! The simulated machine: its two adapters, their addresses and limits, and its kernel's age.
 
+use crate::network::Network;
 use crate::options::Options;
 use clap::ValueEnum;
 use kernel_abi::dpm_flags::{IWARP_LEGACY, ROCE_EDPM_MODE, ROCE_ENHANCED, ROCE_LEGACY};
 use qedr_model::{AdapterConfig, AdapterId, Gid, Protocol};
-use qedr_sim_link::INTERFACES;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 /// Both adapters.
 pub const ADAPTERS: [AdapterId; 2] = [0, 1];
@@ -44,6 +44,7 @@ pub enum Generation {
 #[derive(Debug, Clone, Copy)]
 pub struct Machine {
     pub iwarp: bool,
+    pub network: Network,
     pub generation: Generation,
     pub windows: u16,
     pub atomics: bool,
@@ -56,6 +57,7 @@ impl Machine {
     pub fn new(options: &Options) -> Self {
         Self {
             iwarp: options.iwarp,
+            network: options.network,
             generation: options.kernel,
             windows: options.windows,
             atomics: !options.no_atomics,
@@ -105,7 +107,7 @@ impl Machine {
     /// The used entries of an adapter's GID table. An iWARP GID is the MAC address.
     pub fn gids(&self, adapter: AdapterId) -> Vec<Gid> {
         if !self.iwarp {
-            return addresses(adapter).map(gid_of).collect();
+            return self.network.addresses(adapter).map(gid_of).collect();
         }
         let mut gid = [0; 16];
         gid[..6].copy_from_slice(&mac(adapter));
@@ -122,18 +124,6 @@ pub fn mac(adapter: AdapterId) -> [u8; 6] {
 pub fn guid(adapter: AdapterId) -> [u8; 8] {
     let [a, b, c, d, e, f] = mac(adapter);
     [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
-}
-
-/// An adapter's IP addresses, in the order of its RoCE GID table.
-pub fn addresses(adapter: AdapterId) -> impl Iterator<Item = IpAddr> {
-    let interface = &INTERFACES[usize::from(adapter)];
-    let ipv6 = interface.has_ipv6.then_some(Ipv6Addr::LOCALHOST.into());
-    [Ipv4Addr::from(interface.ipv4).into()].into_iter().chain(ipv6)
-}
-
-/// The adapter that has `address`.
-pub fn adapter_at(address: IpAddr) -> Option<AdapterId> {
-    ADAPTERS.into_iter().find(|&adapter| addresses(adapter).any(|own| own == address))
 }
 
 /// The RoCE v2 GID of an address.

@@ -7,6 +7,8 @@ mod bus;
 mod kernel;
 mod lifecycle;
 mod machine;
+mod manual;
+mod network;
 mod options;
 mod provider;
 mod report;
@@ -25,24 +27,46 @@ use server::Server;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{env, io};
 
 fn main() -> ExitCode {
-    let Cli::Run(options) = Cli::parse();
     let status = |result: Result<u8>| {
         result.unwrap_or_else(|error| {
-            eprintln!("qedr-sim: {error:#}");
+            report::say(format!("{error:#}"));
             FAILURE_STATUS
         })
     };
-    let run = || {
-        let directory = tempfile::Builder::new().prefix("qedr-sim.").tempdir();
-        let directory = directory.context("making a temporary directory")?;
-        lifecycle::guarded(|| status(supervise(&options, directory.path())))
+    let run = || match Cli::parse() {
+        Cli::Run(options) => {
+            let directory = tempfile::Builder::new().prefix("qedr-sim.").tempdir();
+            let directory = directory.context("making a temporary directory")?;
+            lifecycle::guarded(|| status(supervise(&options, directory.path())))
+        }
+        Cli::Peer { command: words } => {
+            let mut command = command(&words)?;
+            network::become_peer(&mut command)?;
+            let error = command.exec();
+            Ok(cannot_run(&command, &error))
+        }
+        Cli::Generate { share } => manual::generate(&share).map(|()| 0),
     };
     status(run()).into()
+}
+
+fn command(words: &[OsString]) -> Result<Command> {
+    let (program, arguments) = words.split_first().context("no command")?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Ok(command)
+}
+
+/// Says why a command did not start, and returns the exit status that a shell would.
+fn cannot_run(command: &Command, error: &io::Error) -> u8 {
+    report::say(format!("cannot run {}: {error}", Path::new(command.get_program()).display()));
+    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
 }
 
 /// Puts `value` before what a list in the environment already holds.
@@ -67,10 +91,17 @@ fn supervise(options: &Options, directory: &Path) -> Result<u8> {
     let summary_file = options.summary.as_ref().map(create).transpose()?;
 
     let machine = Machine::new(options);
-    let (program, arguments) = options.command.split_first().context("no command")?;
-    let mut command = Command::new(program);
-    command.args(arguments).env("SYSFS_PATH", directory.join("sys"));
+    let mut command = command(&options.command)?;
+    command.env("SYSFS_PATH", directory.join("sys"));
     sysfs::create(&directory.join("sys"), &machine).context("making the simulated sysfs")?;
+    let second_host = machine.network.create(1500, &mut command)?;
+    if let Some(host) = &second_host {
+        let peer = directory.join("peer");
+        sysfs::create(&peer.join("sys"), &machine)?;
+        network::hide_adapter(&peer.join("sys"), 0)?;
+        network::hide_adapter(&directory.join("sys"), 1)?;
+        host.publish(&peer, &mut command)?;
+    }
 
     const PRELOAD: &str = "libqedr_sim_preload.so";
     symlink(provider::companion(PRELOAD)?, directory.join(PRELOAD))?;
@@ -80,13 +111,10 @@ fn supervise(options: &Options, directory: &Path) -> Result<u8> {
 
     let providers = Providers::install(&options.provider, directory, &mut command)?;
     let kernel = Kernel::new(machine, providers, options.faults(), options.trace)?;
-    let mut server = Server::listen(kernel, directory, &mut command)?;
+    let mut server = Server::listen(kernel, directory, second_host.as_ref(), &mut command)?;
     let child = match Child::spawn(&mut command)? {
         Ok(child) => child,
-        Err(error) => {
-            eprintln!("qedr-sim: cannot run {}: {error}", Path::new(program).display());
-            return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
-        }
+        Err(error) => return Ok(cannot_run(&command, &error)),
     };
     let status = server.serve(child)?;
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 use crate::machine::Generation;
+use crate::network::Network;
 use crate::provider::Choice;
 use clap::{Args, Parser, ValueEnum};
 use qedr_model::Faults;
@@ -16,7 +17,16 @@ pub enum Cli {
     ///
     /// The exit status is the command's, or 128 plus the signal that killed it. It is 125 if the
     /// simulator fails the run, and 126 or 127 if the command cannot be run or found.
-    Run(Options),
+    Run(Box<Options>),
+    /// Runs a command on the second host, from inside `run --network two-hosts`.
+    Peer {
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Writes the man pages under a data directory.
+    #[command(hide = true)]
+    Generate { share: PathBuf },
 }
 
 /// The options of `qedr-sim run`.
@@ -28,6 +38,9 @@ pub struct Options {
     /// Speak iWARP rather than RoCE
     #[arg(long)]
     pub iwarp: bool,
+    /// Where the adapters' IP addresses are
+    #[arg(long, value_name = "KIND", default_value = "loopback")]
+    pub network: Network,
     /// Turn DPM off in the adapters
     #[arg(long)]
     pub no_dpm: bool,

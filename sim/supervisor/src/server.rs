@@ -4,13 +4,14 @@
 use crate::bus::Process;
 use crate::kernel::{Kernel, Returned};
 use crate::lifecycle::Child;
+use crate::network;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
 use nix::unistd::{Pid, geteuid};
 use qedr_sim_control::{Summary, wire};
-use qedr_sim_link::{Reply, Request, Vigil};
+use qedr_sim_link::{BusyPoll, Reply, Request};
 use std::collections::HashMap;
 use std::io::{IoSlice, Read};
 use std::os::fd::{AsFd, AsRawFd};
@@ -27,8 +28,9 @@ const IDLE_TICK: Duration = Duration::from_millis(100);
 /// Tokens for epoll. Those above are peers.
 const SIGNALS: u64 = 0;
 const FILES: u64 = 1;
-const LINES: u64 = 2;
-const CONTROLS: u64 = 3;
+/// Each host has a listener for lines, and then one for control calls.
+const FIRST_LISTENER: u64 = 2;
+const LAST_LISTENER: u64 = 5;
 
 enum Peer {
     /// The preloaded library in a process.
@@ -40,8 +42,7 @@ enum Peer {
 pub struct Server {
     kernel: Kernel,
     epoll: Epoll,
-    lines: UnixListener,
-    controls: UnixListener,
+    listeners: Vec<UnixListener>,
     peers: HashMap<u64, (UnixStream, Peer)>,
     last_token: u64,
 }
@@ -52,20 +53,29 @@ fn watch(epoll: &Epoll, fd: impl AsFd, token: u64) -> nix::Result<()> {
 
 impl Server {
     /// Opens sockets that are named after `directory`, and tells `command` of them.
-    pub fn listen(kernel: Kernel, directory: &Path, command: &mut Command) -> Result<Self> {
+    pub fn listen(
+        kernel: Kernel,
+        directory: &Path,
+        second_host: Option<&network::Peer>,
+        command: &mut Command,
+    ) -> Result<Self> {
+        let run = directory.file_name().unwrap_or_default().to_string_lossy();
+        let names = ["lines", "control"].map(|kind| format!("{run}.{}.{kind}", process::id()));
+        command.env(qedr_sim_link::SOCKET_VARIABLE.to_str()?, &names[0]);
+        command.env(wire::SOCKET_VARIABLE, &names[1]);
+        // An abstract socket is known only in its own network namespace.
+        let bind = |name| Ok(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?);
+        let bind_both = || names.iter().map(bind).collect::<Result<Vec<_>>>();
+        let mut listeners = bind_both()?;
+        if let Some(host) = second_host {
+            listeners.extend(host.within(bind_both)?);
+        }
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         watch(&epoll, kernel.files(), FILES)?;
-        let run = directory.file_name().unwrap_or_default().to_string_lossy();
-        let mut listen = |variable, token| {
-            let name = format!("{run}.{}.{token}", process::id());
-            let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
-            watch(&epoll, &listener, token)?;
-            command.env(variable, name);
-            anyhow::Ok(listener)
-        };
-        let lines = listen(qedr_sim_link::SOCKET_VARIABLE.to_str()?, LINES)?;
-        let controls = listen(wire::SOCKET_VARIABLE, CONTROLS)?;
-        Ok(Self { kernel, epoll, lines, controls, peers: HashMap::new(), last_token: CONTROLS })
+        for (listener, token) in listeners.iter().zip(FIRST_LISTENER..) {
+            watch(&epoll, listener, token)?;
+        }
+        Ok(Self { kernel, epoll, listeners, peers: HashMap::new(), last_token: LAST_LISTENER })
     }
 
     /// Serves until `child` ends, and returns its exit status.
@@ -73,7 +83,7 @@ impl Server {
         watch(&self.epoll, child.signals(), SIGNALS)?;
         raise_descriptor_limit()?;
         let mut ready = [EpollEvent::empty(); 256];
-        let vigil = Vigil::new();
+        let busy_poll = BusyPoll::new();
         loop {
             let wait = self.kernel.time_to_deadline().map_or(IDLE_TICK, |wait| wait.min(IDLE_TICK));
             let timeout = EpollTimeout::try_from(wait.as_micros().div_ceil(1000))?;
@@ -81,7 +91,7 @@ impl Server {
                 Ok(0) | Err(Errno::EINTR) => None,
                 count => Some(count),
             };
-            let count = vigil.keep(|| wait(EpollTimeout::ZERO)).or_else(|| wait(timeout));
+            let count = busy_poll.run(|| wait(EpollTimeout::ZERO)).or_else(|| wait(timeout));
             let count = count.transpose()?.unwrap_or(0);
             // Whatever happened before a request was sent comes before it: closes, then stores.
             let ready = &ready[..count];
@@ -97,7 +107,9 @@ impl Server {
                         }
                     }
                     FILES => {}
-                    token @ (LINES | CONTROLS) => self.accept(token)?,
+                    token @ FIRST_LISTENER..=LAST_LISTENER => {
+                        self.accept((token - FIRST_LISTENER).try_into()?)?;
+                    }
                     token => self.answer(token),
                 }
             }
@@ -110,18 +122,16 @@ impl Server {
         self.kernel.summary()
     }
 
-    fn accept(&mut self, listener: u64) -> Result<()> {
-        let (socket, _) = if listener == LINES { &self.lines } else { &self.controls }
-            .accept()
-            .context("accepting a process")?;
+    fn accept(&mut self, listener: usize) -> Result<()> {
+        let (socket, _) = self.listeners[listener].accept().context("accepting a process")?;
         // An abstract socket has no permissions of its own.
         let credentials = getsockopt(&socket, PeerCredentials)?;
         if credentials.uid() != geteuid().as_raw() {
             return Ok(());
         }
         let pid = Pid::from_raw(credentials.pid());
-        let peer = match listener {
-            LINES => Peer::Line(self.kernel.process_started(pid)),
+        let peer = match listener % 2 {
+            0 => Peer::Line(self.kernel.process_started(pid)),
             _ => Peer::Control(pid),
         };
         self.last_token += 1;

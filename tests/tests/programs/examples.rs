@@ -75,6 +75,21 @@ fn rping_validates_its_data_over_ipv4_and_ipv6() {
     }
 }
 
+/// Forces the order that rping's event thread meets by chance: see `RPING_RACE`.
+#[test]
+fn rping_has_done_its_work_when_its_event_thread_is_late() {
+    let shim = concat!(env!("CARGO_TARGET_TMPDIR"), "/slow_ack.so");
+    qedr_cc::build(include_str!("slow_ack.c"), &["-shared", "-ldl"], shim.as_ref());
+    Sim::new().iwarp().run(|| {
+        let preload = format!("{shim}:{}", std::env::var("LD_PRELOAD").unwrap());
+        let common =
+            format!("env LD_PRELOAD={preload} rping -V -v -C 10 -S 200 -p PORT -a 127.0.0.1");
+        pair(&format!("{common} -s"), &format!("{common} -c"))
+            .printed("rdma-ping-9")
+            .carried(20, 200);
+    });
+}
+
 #[test]
 fn ucmatose_connects_transfers_and_migrates() {
     for sim in everywhere() {

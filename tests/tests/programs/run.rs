@@ -4,6 +4,10 @@ use std::{
     fs::{self, File},
     io::{Read, Seek},
     net::TcpListener,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener},
+    },
     process::{Child, Command, Stdio},
 };
 
@@ -69,8 +73,13 @@ fn measure(programs: impl FnOnce(&Control) -> String) -> Ran {
     }
 }
 
+/// Debian 12's rping closes its event channel without stopping the thread that reads it. If that
+/// thread is not asleep again by then, it says this and exits with 255, after all the work is done.
+const RPING_RACE: &str = "rdma_get_cm_event: Bad file descriptor";
+
 /// A program that has been started.
 struct Program {
+    is_rping: bool,
     child: Child,
     output: File,
 }
@@ -89,7 +98,7 @@ impl Program {
             .stderr(output.try_clone().unwrap())
             .spawn()
             .unwrap_or_else(|error| panic!("{line}: {error}"));
-        Self { child, output }
+        Self { is_rping: line.contains("rping "), child, output }
     }
 
     /// Its output, if it has ended. It must have succeeded.
@@ -98,7 +107,8 @@ impl Program {
         let mut output = Vec::new();
         self.output.rewind().and_then(|()| self.output.read_to_end(&mut output)).unwrap();
         let output = String::from_utf8_lossy(&output).into_owned();
-        assert!(status.success(), "{status}:\n{output}");
+        let lost_race = status.code() == Some(255) && output.contains(RPING_RACE);
+        assert!(status.success() || (self.is_rping && lost_race), "{status}:\n{output}");
         Some(output)
     }
 }
@@ -119,10 +129,16 @@ pub fn alone(line: &str) -> Ran {
     measure(|_| finish([Program::start(line)]))
 }
 
-/// A free port from below the range that Linux gives to outgoing connections.
-fn free_port() -> u16 {
-    let candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000));
-    candidates.take(1000).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+/// A free port from below the range that Linux gives to outgoing connections. No other test takes
+/// it while the socket that is named after it is open.
+fn free_port() -> (u16, UnixListener) {
+    let claim = |port: u16| {
+        let name = SocketAddr::from_abstract_name(format!("qedr-tests.port.{port}")).unwrap();
+        let claim = UnixListener::bind_addr(&name).ok()?;
+        let is_free = !tcp_listens_on(port) && TcpListener::bind(("127.0.0.1", port)).is_ok();
+        is_free.then_some((port, claim))
+    };
+    std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(1000).find_map(claim).unwrap()
 }
 
 fn tcp_listens_on(port: u16) -> bool {
@@ -137,7 +153,7 @@ fn tcp_listens_on(port: u16) -> bool {
 /// Runs a server and, once that listens by TCP or by rdma_cm, its client. Both must succeed. `PORT`
 /// in their command lines stands for a free port.
 pub fn pair(server: &str, client: &str) -> Ran {
-    let port = free_port();
+    let (port, _claim) = free_port();
     let start = |line: &str| Program::start(&line.replace("PORT", &port.to_string()));
     measure(|control| {
         let mut server = start(server);

@@ -128,10 +128,32 @@ fn nothing_is_left_after_ctrl_c_or_another_signal() {
 }
 
 #[test]
-fn a_command_that_ignores_ctrl_c_is_killed() {
-    let run = Run::start("trap '' INT");
-    run.signal(SIGINT, true);
+fn a_command_that_ignores_sigterm_is_killed() {
+    let run = Run::start("trap '' TERM");
+    run.signal(SIGTERM, false);
     run.expect_clean_end(128 + SIGKILL);
+}
+
+#[test]
+fn user_signals_are_passed_on() {
+    for signal in [libc::SIGUSR1, libc::SIGUSR2] {
+        let run = Run::start(&format!("trap 'exit 7' {signal}"));
+        run.signal(signal, false);
+        run.expect_clean_end(7);
+    }
+}
+
+#[test]
+fn the_man_pages_cover_every_command_and_option() {
+    let share = TempDir::new().unwrap();
+    expect_status(Command::new(built("qedr-sim")).arg("generate").arg(share.path()), 0);
+    let read = |name| fs::read_to_string(share.path().join("man/man1").join(name)).unwrap();
+    assert_contains(&read("qedr-sim.1"), "qedr\\-sim\\-peer(1)");
+    assert_contains(&read("qedr-sim-peer.1"), "EXIT STATUS");
+    let (page, help) = (read("qedr-sim-run.1"), expect_status(&mut qedr_sim(&["--help"]), 0));
+    let options: Vec<_> = help.split_whitespace().filter(|word| word.starts_with("--")).collect();
+    assert!(options.contains(&"--iwarp"));
+    options.iter().for_each(|option| assert_contains(&page, &option.replace('-', "\\-")));
 }
 
 #[test]
@@ -159,8 +181,9 @@ fn no_root_is_needed() {
         expect_status(Command::new("install").arg(built(file)).arg(home.path()), 0);
     }
     let script = "[ $(id -u) != 0 ] || exit 9
-                  rping -s -a 127.0.0.1 -V -C 3 &
-                  until rping -c -a 127.0.0.1 -I 127.0.0.2 -V -v -C 3; do :; done
+                  ./qedr-sim run --network two-hosts -- ./qedr-sim peer ibv_devices || exit 8
+                  ucmatose -C 3 &
+                  until ucmatose -C 3 -b 127.0.0.2 -s 127.0.0.1; do :; done
                   wait $!";
     let mut command = Command::new("timeout");
     command.args(["120", "./qedr-sim", "run", "--", "sh", "-c", script]);
@@ -169,6 +192,6 @@ fn no_root_is_needed() {
         command.uid(NOBODY).gid(NOBODY);
     }
     let text = expect_status(command.current_dir(&home).env("TMPDIR", home.path()), 0);
-    assert_contains(&text, "rdma-ping-2");
+    assert_contains(&text, "6 requests, 600 bytes");
     assert_contains(&text, "libqedr_rs.so (qedr-rs)");
 }

@@ -3,9 +3,12 @@
 mod connections;
 mod kernel;
 mod lifecycle;
+mod network;
+mod preload;
 mod providers;
 mod rdmacm;
 mod signals;
+mod terminal;
 mod traffic;
 
 use std::process::{Command, Output};

@@ -104,7 +104,7 @@ impl Kernel {
             platform: Platform { machine, fabric, bus: Bus::default(), pipes: Pipes::new()? },
             devices: HashMap::new(),
             uverbs: uverbs::Uverbs::default(),
-            cm: cm::ConnectionManager::default(),
+            cm: cm::ConnectionManager::new(machine.network),
             providers,
             sabotage: HashMap::new(),
             violations: Vec::new(),

@@ -9,7 +9,7 @@ abi! {
     // A `sockaddr_in6`, or a `sockaddr_in` with its address in `ipv4`.
     Address { family: u16, port: [u8; 2], ipv4: [u8; 4], ipv6: [u8; 16], scope: u32 }
     CreateId { uid: u64, response: u64, port_space: u16, qp_type: u8, reserved: [u8; 5] }
-    // DESTROY_ID, QUERY_ROUTE, INIT_QP_ATTR and MIGRATE_ID.
+    // DESTROY_ID, LEAVE_MCAST, QUERY_ROUTE, INIT_QP_ATTR and MIGRATE_ID.
     Question { response: u64, id: u32, argument: u32 }
     // RESOLVE_ROUTE, LISTEN and NOTIFY.
     Order { id: u32, argument: u32 }
@@ -31,6 +31,11 @@ abi! {
         responder_resources: u8, initiator_depth: u8, flow_control: u8, retry_count: u8,
         rnr_retry_count: u8, valid: u8,
     }
+    DatagramParameters {
+        qp_num: u32, qkey: u32, ah_attr: AddressHandle, private_data: [u8; 256],
+        private_data_len: u8, reserved: [u8; 7],
+    }
+    Join { response: u64, uid: u64, address: Address, id: u32 }
     Connect { parameters: Parameters, id: u32 }
     Accept { uid: u64, parameters: Parameters, id: u32, reserved: u32 }
     Reject { id: u32, private_data_len: u8, reason: u8, reserved: [u8; 2], private_data: [u8; 256] }
@@ -51,9 +56,11 @@ pub mod event {
     pub const ROUTE_RESOLVED: u32 = 2;
     pub const CONNECT_REQUEST: u32 = 4;
     pub const CONNECT_RESPONSE: u32 = 5;
+    pub const UNREACHABLE: u32 = 7;
     pub const REJECTED: u32 = 8;
     pub const ESTABLISHED: u32 = 9;
     pub const DISCONNECTED: u32 = 10;
+    pub const MULTICAST_JOIN: u32 = 12;
 }
 
 /// `enum rdma_ucm_port_space`.

@@ -4,7 +4,9 @@ use super::abi::{Address, Bind, Order, Parameters, Path, Question, Resolve, Rout
 use super::{Caller, ConnectionManager, Id, State};
 use crate::kernel::{Platform, require};
 use crate::machine::{self, ACTIVE_MTU, HOP_LIMIT, PORT};
+use crate::network::Network;
 use nix::errno::Errno::{EADDRINUSE, EADDRNOTAVAIL, EHOSTUNREACH, EINVAL, ENODEV};
+use qedr_model::AdapterId;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
@@ -24,6 +26,11 @@ impl Id {
         let family_fits = own.is_ipv4() == wanted.is_ipv4() || !self.is_one_family(own);
         let address_fits = own.ip() == wanted.ip() || (own.ip().is_unspecified() && family_fits);
         matches!(self.state, State::Listening(_)) && self.port_space == port_space && address_fits
+    }
+
+    /// Whether `adapter` is on its host.
+    pub(super) fn may_use(&self, adapter: Option<AdapterId>) -> bool {
+        self.host.is_none() || adapter == self.host
     }
 
     /// A path's packet lifetime, as an exponent.
@@ -51,7 +58,7 @@ impl ConnectionManager {
                 && other.is_one_family(taken);
             // An accepted connection has its listener's port without holding it.
             let accepted = other.connection.as_ref().is_some_and(|it| it.passive);
-            if other.port_space != id.port_space
+            if (other.port_space, other.host) != (id.port_space, id.host)
                 || apart
                 || accepted
                 || (reuse && other.reuse_address)
@@ -82,10 +89,13 @@ impl ConnectionManager {
         number: u32,
         mut address: SocketAddr,
     ) -> nix::Result<()> {
+        let (ip, adapter) = (address.ip(), self.network.adapter_at(address.ip()));
         let id = self.id(caller, number)?;
         require(id.state == State::Idle, EINVAL)?;
-        let (adapter, reuse) = (machine::adapter_at(address.ip()), id.reuse_address);
-        require(adapter.is_some() || address.ip().is_unspecified(), ENODEV)?;
+        let (is_own, reuse) = (adapter.is_some() && id.may_use(adapter), id.reuse_address);
+        // Unless it is an adapter's here, a loopback address binds to no device.
+        let is_deviceless = ip.is_loopback() && self.network != Network::Loopback;
+        require(is_own || ip.is_unspecified() || is_deviceless, ENODEV)?;
         match address.port() {
             0 => address.set_port(self.free_port()?),
             _ => self.check_port(number, address, reuse)?,
@@ -113,7 +123,7 @@ impl ConnectionManager {
     }
 
     /// With no source address, a connection leaves from the adapter that it goes to, as on any
-    /// machine that has the destination's address itself.
+    /// machine that has the destination's address itself; on two hosts, from the program's own.
     pub(super) fn resolve_address(
         &mut self,
         platform: &mut Platform,
@@ -121,11 +131,16 @@ impl ConnectionManager {
         request: Resolve,
     ) -> nix::Result<()> {
         let mut destination = request.destination.parse()?.ok_or(EINVAL)?;
-        if destination.ip().is_unspecified() {
-            let same_family = |own: &IpAddr| own.is_ipv4() == destination.is_ipv4();
-            destination.set_ip(machine::addresses(0).find(same_family).ok_or(ENODEV)?);
+        let (network, host) = (self.network, self.id(caller, request.id)?.host);
+        let is_ipv4 = destination.is_ipv4();
+        let hosts_own = network.addresses(host.unwrap_or(0)).find(|own| own.is_ipv4() == is_ipv4);
+        let hosts_own = hosts_own.ok_or(ENODEV)?;
+        let is_deviceless = destination.ip().is_loopback() && network != Network::Loopback;
+        if destination.ip().is_unspecified() || is_deviceless {
+            destination.set_ip(hosts_own);
         }
-        let reachable = machine::adapter_at(destination.ip()).is_some();
+        let is_adapters = network.adapter_at(destination.ip()).is_some();
+        let reachable = is_adapters || destination.ip().is_multicast();
         if self.id(caller, request.id)?.state == State::Idle {
             let any = if destination.is_ipv4() { [0u8; 4].into() } else { IpAddr::from([0u8; 16]) };
             self.bind_to(caller, request.id, request.source.parse()?.unwrap_or((any, 0).into()))?;
@@ -135,10 +150,14 @@ impl ConnectionManager {
         let source = source.filter(|_| id.state == State::Bound).ok_or(EINVAL)?;
         let mut outcome = (event::ADDR_ERROR, -(EHOSTUNREACH as i32));
         if reachable {
-            if source.ip().is_unspecified() {
-                source.set_ip(destination.ip());
+            if network.adapter_at(source.ip()).is_none() {
+                source.set_ip(if is_adapters && host.is_none() {
+                    destination.ip()
+                } else {
+                    hosts_own
+                });
             }
-            id.adapter = machine::adapter_at(source.ip());
+            id.adapter = network.adapter_at(source.ip());
             (id.state, id.destination) = (State::AddressResolved, Some(destination));
             outcome = (event::ADDR_RESOLVED, 0);
         }

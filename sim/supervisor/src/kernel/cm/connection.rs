@@ -3,11 +3,12 @@
 //! On RoCE there are three messages (request, reply, ready), and the programs move their own QPs.
 //! On iWARP there are two, and the kernel moves both QPs when the request is accepted.
 
-use super::abi::{Accept, Connect, Event, Order, Parameters, Reject, event};
+use super::abi::{Accept, Connect, DatagramParameters, Event, Order, Parameters, Reject, event};
+use super::datagrams::{self, status};
 use super::{Caller, ConnectionManager, Id, State};
 use crate::kernel::uverbs::abi::qp_type;
 use crate::kernel::{Platform, require};
-use crate::machine::{self, Machine};
+use crate::machine::Machine;
 use nix::errno::Errno::{ECONNREFUSED, ECONNRESET, EINVAL, EISCONN, ENOENT, EOPNOTSUPP};
 use qedr_model::{QpId, QpState};
 use std::time::{Duration, Instant};
@@ -42,7 +43,7 @@ pub struct Connection {
     pub passive: bool,
     pub stage: Stage,
     /// The other end, until the connection is closed.
-    peer: u32,
+    pub peer: u32,
     own_qp: u32,
     /// The peer's QP, and the settings for ours.
     pub terms: Parameters,
@@ -69,6 +70,10 @@ fn received(machine: &Machine, sent: &Parameters, room: u8) -> nix::Result<Param
 }
 
 impl Id {
+    fn request_data(&self) -> u8 {
+        if self.qp_type == qp_type::UD { datagrams::REQUEST_DATA } else { REQUEST_DATA }
+    }
+
     fn qp(&self) -> Option<QpId> {
         Some(QpId { adapter: self.adapter?, number: self.connection.as_ref()?.own_qp })
     }
@@ -84,7 +89,7 @@ impl ConnectionManager {
         self.id(caller, number)?.connection.clone().ok_or(EINVAL)
     }
 
-    fn advance(&mut self, ends: [u32; 2], stage: Stage) {
+    pub(super) fn advance(&mut self, ends: [u32; 2], stage: Stage) {
         for end in ends {
             self.connection(end).into_iter().for_each(|connection| connection.stage = stage);
         }
@@ -98,8 +103,8 @@ impl ConnectionManager {
     ) -> nix::Result<()> {
         let id = self.id(caller, number)?;
         require(id.state == State::RouteResolved && sent.valid != 0, EINVAL)?;
-        require(id.qp_type != qp_type::UD, EOPNOTSUPP)?;
-        received(&platform.machine, &sent, REQUEST_DATA)?;
+        require(id.qp_type != qp_type::UD || !platform.machine.iwarp, EOPNOTSUPP)?;
+        received(&platform.machine, &sent, id.request_data())?;
         if platform.machine.iwarp {
             let qp = QpId { adapter: id.adapter.ok_or(EINVAL)?, number: sent.qp_num };
             let state = platform.fabric.qp_state(qp);
@@ -135,18 +140,23 @@ impl ConnectionManager {
         let (Some(connection), Some(wanted)) = (connection, active.destination) else {
             return Ok(());
         };
-        let terms = received(&platform.machine, &connection.terms, REQUEST_DATA)?;
+        let terms = received(&platform.machine, &connection.terms, active.request_data())?;
+        let (adapter, is_lookup) =
+            (self.network.adapter_at(wanted.ip()), active.qp_type == qp_type::UD);
         let mut listeners = self.ids.iter_mut();
-        let listener = listeners.find(|(_, id)| id.listens_on(active.port_space, wanted));
+        let listener = listeners
+            .find(|(_, id)| id.listens_on(active.port_space, wanted) && id.may_use(adapter));
         let (&listener_number, listener) = listener.ok_or(ENOENT)?;
         let State::Listening(room @ 1..) = &mut listener.state else {
             return self.refuse(platform, number, CONSUMER, &Parameters::default());
         };
         *room -= 1;
-        let (file, uid) = (listener.file, listener.uid);
+        let (file, uid, host) = (listener.file, listener.uid, listener.host);
         let passive = self.insert(Id {
             file,
             uid: 0,
+            host,
+            qkey: None,
             qp_type: if active.qp_type == qp_type::XRC_SEND {
                 qp_type::XRC_RECV
             } else {
@@ -154,14 +164,17 @@ impl ConnectionManager {
             },
             source: Some(wanted),
             destination: active.source,
-            adapter: machine::adapter_at(wanted.ip()),
+            adapter,
             connection: Some(Connection { passive: true, own_qp: 0, terms, ..connection }),
             events_reported: 0,
             ..active
         });
         self.connection(number).ok_or(EINVAL)?.peer = passive;
         let event = event::CONNECT_REQUEST;
-        let event = Event { uid, id: passive, event, parameters: terms, ..Event::default() };
+        let mut event = Event { uid, id: passive, event, parameters: terms, ..Event::default() };
+        if is_lookup {
+            event = event.with(&DatagramParameters::carrying(&terms, datagrams::REQUEST_DATA)?);
+        }
         self.queue(platform, file, listener_number, event);
         Ok(())
     }
@@ -174,8 +187,17 @@ impl ConnectionManager {
         reason: u8,
         sent: &Parameters,
     ) -> nix::Result<()> {
+        let &mut Connection { peer, passive, .. } = self.connection(number).ok_or(EINVAL)?;
+        if self.ids[&number].qp_type == qp_type::UD {
+            if passive {
+                // A lookup that is given up sends no message.
+                self.advance([number, peer], Stage::Closed);
+                return Ok(());
+            }
+            let status = if reason == NO_LISTENER { status::UNSUPPORTED } else { status::REJECT };
+            return self.answer_lookup(platform, number, status, sent);
+        }
         let parameters = received(&platform.machine, sent, REJECT_DATA)?;
-        let peer = self.connection(number).ok_or(EINVAL)?.peer;
         self.advance([number, peer], Stage::Closed);
         let errno = if reason == GAVE_UP { ECONNRESET } else { ECONNREFUSED };
         let status = platform.machine.by_protocol(reason.into(), -(errno as i32));
@@ -196,6 +218,9 @@ impl ConnectionManager {
             return Ok(());
         }
         require(passive && stage == Stage::Requested, EINVAL)?;
+        if self.ids[&number].qp_type == qp_type::UD {
+            return self.answer_lookup(platform, peer, status::SUCCESS, &sent);
+        }
         self.reply(platform, number, peer, uid, &sent).inspect_err(|_| {
             let _ = self.refuse(platform, peer, CONSUMER, &Parameters::default());
         })

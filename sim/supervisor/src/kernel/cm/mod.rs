@@ -8,15 +8,17 @@
 mod abi;
 mod addresses;
 mod connection;
+mod datagrams;
 mod qp_attributes;
 
 use super::pipes::FileId;
 use super::uverbs::abi::qp_type;
 use super::{Platform, decode, numbers::Numbers, require};
 use crate::bus::{self, Process};
+use crate::network::Network;
 use abi::{CreateId, Event, Header, Parameters, Question, SetOption, event, port_space};
 use connection::Connection;
-use nix::errno::Errno::{EAFNOSUPPORT, EAGAIN, EINVAL, ENOENT, ENOSYS, EOPNOTSUPP};
+use nix::errno::Errno::{EAFNOSUPPORT, EAGAIN, EINVAL, ENOENT, ENOSYS};
 use qedr_model::{AdapterId, QpId};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::SocketAddr;
@@ -44,6 +46,10 @@ struct Id {
     uid: u64,
     port_space: u16,
     qp_type: u8,
+    /// A UD identifier's Q_Key, once it has been asked for one.
+    qkey: Option<u32>,
+    /// Where each adapter has a host of its own, that of the program's.
+    host: Option<AdapterId>,
     state: State,
     source: Option<SocketAddr>,
     destination: Option<SocketAddr>,
@@ -59,7 +65,10 @@ struct Id {
 /// Every identifier, and every event that has not been read.
 #[derive(Default)]
 pub struct ConnectionManager {
+    network: Network,
+    /// For identifiers and memberships alike.
     numbers: Numbers,
+    memberships: HashMap<u32, datagrams::Membership>,
     ids: BTreeMap<u32, Id>,
     /// Each event with the identifier that must acknowledge it. Its file's pipe has a byte for it.
     events: HashMap<FileId, VecDeque<(u32, Event)>>,
@@ -85,6 +94,10 @@ impl Caller {
 }
 
 impl ConnectionManager {
+    pub(super) fn new(network: Network) -> Self {
+        Self { network, ..Self::default() }
+    }
+
     /// Serves a command. The numbers are those of `RDMA_USER_CM_CMD_*`.
     pub(super) fn write(
         &mut self,
@@ -118,9 +131,10 @@ impl ConnectionManager {
             13 => Err(ENOSYS),
             14 => self.set_option(caller, decode(body)),
             15 => self.notify(caller, decode(body)),
+            16 => self.join(platform, caller, decode(body)),
+            17 => self.leave(platform, caller, decode(body)),
             18 => self.migrate(platform, caller, decode(body)),
-            16 | 17 | 22 => Err(EOPNOTSUPP), // multicast, which needs UD
-            19..=21 => Err(EAFNOSUPPORT),
+            19..=22 => Err(EAFNOSUPPORT),
             _ => Err(EINVAL),
         }
     }
@@ -153,7 +167,8 @@ impl ConnectionManager {
             port_space::IB => request.qp_type,
             _ => return Err(EINVAL),
         };
-        let id = Id { file: caller.file, uid, port_space, qp_type, ..Id::default() };
+        let host = self.network.host_of(caller.process.pid);
+        let id = Id { file: caller.file, uid, port_space, qp_type, host, ..Id::default() };
         caller.respond(request.response, &self.insert(id))
     }
 
@@ -161,8 +176,11 @@ impl ConnectionManager {
         self.abandon(platform, number);
         let Some(id) = self.ids.remove(&number) else { return };
         self.numbers.free(number);
+        self.memberships.retain(|&membership, it| {
+            (it.id == number).then(|| self.numbers.free(membership)).is_none()
+        });
         // A listener's requests go with it if nobody has seen them.
-        for event in self.withdraw(platform, id.file, number) {
+        for event in self.withdraw(platform, id.file, |owner, _| owner == number) {
             if event.event == event::CONNECT_REQUEST {
                 self.destroy(platform, event.id);
             }
@@ -188,11 +206,16 @@ impl ConnectionManager {
         }
     }
 
-    /// Takes an identifier's unread events out of its file.
-    fn withdraw(&mut self, platform: &mut Platform, file: FileId, number: u32) -> Vec<Event> {
+    /// Takes unread events out of a file. `unwanted` is given each with its owner.
+    fn withdraw(
+        &mut self,
+        platform: &mut Platform,
+        file: FileId,
+        unwanted: impl Fn(u32, &Event) -> bool,
+    ) -> Vec<Event> {
         let queue = self.events.entry(file).or_default();
         let (withdrawn, kept): (VecDeque<_>, _) =
-            queue.drain(..).partition(|&(owner, _)| owner == number);
+            queue.drain(..).partition(|(owner, event)| unwanted(*owner, event));
         *queue = kept;
         if !withdrawn.is_empty() {
             let mut surplus = 0..withdrawn.len();
@@ -204,6 +227,10 @@ impl ConnectionManager {
     fn get_event(&mut self, caller: &Caller, response: u64) -> nix::Result<()> {
         let queue = self.events.get_mut(&caller.file);
         let (owner, event) = queue.and_then(VecDeque::pop_front).ok_or(EAGAIN)?;
+        if let Some(membership) = self.memberships.get_mut(&event.id) {
+            membership.events_reported += 1;
+            return caller.respond(response, &event);
+        }
         let owner = self.id(caller, owner)?;
         owner.events_reported += 1;
         if let (State::Listening(room), event::CONNECT_REQUEST) = (&mut owner.state, event.event) {
@@ -223,7 +250,7 @@ impl ConnectionManager {
         let id = self.id(&Caller { file: old_file, ..*caller }, number)?;
         id.file = caller.file;
         let reported = id.events_reported;
-        for event in self.withdraw(platform, old_file, number) {
+        for event in self.withdraw(platform, old_file, |owner, _| owner == number) {
             self.ids.entry(event.id).and_modify(|id| id.file = caller.file);
             self.queue(platform, caller.file, number, event);
         }

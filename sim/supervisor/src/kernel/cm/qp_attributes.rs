@@ -2,11 +2,12 @@
 
 use super::abi::{QpAttributes, Question};
 use super::connection::Stage;
+use super::datagrams::DEFAULT_QKEY;
 use super::{Caller, ConnectionManager, Id};
 use crate::kernel::Platform;
 use crate::kernel::uverbs::abi::mask::{self, *};
-use crate::kernel::uverbs::abi::{AddressHandle, access, state};
-use crate::machine::{self, ACTIVE_MTU, HOP_LIMIT};
+use crate::kernel::uverbs::abi::{AddressHandle, access, qp_type, state};
+use crate::machine::{self, ACTIVE_MTU};
 use nix::errno::Errno::EINVAL;
 
 /// Sequence numbers are not modelled, so every connection may start with the same.
@@ -22,8 +23,16 @@ impl ConnectionManager {
         let id = self.id(caller, request.id)?;
         let wanted = request.argument.try_into().ok().filter(|&wanted| wanted <= state::ERR);
         let wanted = wanted.filter(|_| id.adapter.is_some()).ok_or(EINVAL)?;
-        let attributes = platform.machine.by_protocol::<fn(_, _) -> _>(for_roce, for_iwarp);
-        let attributes = attributes(&*id, wanted).ok_or(EINVAL)?;
+        let attributes = if platform.machine.iwarp {
+            for_iwarp(id, wanted)
+        } else if id.qp_type == qp_type::UD {
+            let qkey = *id.qkey.get_or_insert(DEFAULT_QKEY);
+            Some(QpAttributes { mask: STATE | PKEY | PORT | QKEY, qkey, ..Default::default() })
+        } else {
+            let id = &self.ids[&request.id];
+            for_roce(id, wanted, id.destination.and_then(|to| self.address_vector(id, to.ip())))
+        };
+        let attributes = attributes.ok_or(EINVAL)?;
         let (qp_state, port_num) = (request.argument, machine::PORT);
         caller.respond(request.response, &QpAttributes { qp_state, port_num, ..attributes })
     }
@@ -41,7 +50,7 @@ fn for_iwarp(id: &Id, wanted: u8) -> Option<QpAttributes> {
     Some(QpAttributes { mask: mask | PORT, qp_access_flags, ..QpAttributes::default() })
 }
 
-fn for_roce(id: &Id, wanted: u8) -> Option<QpAttributes> {
+fn for_roce(id: &Id, wanted: u8, to_peer: Option<AddressHandle>) -> Option<QpAttributes> {
     let mut attributes = QpAttributes { mask: STATE | ACCESS | PKEY | PORT, ..Default::default() };
     let Some(connection) = &id.connection else { return Some(attributes) };
     let terms = &connection.terms;
@@ -53,18 +62,8 @@ fn for_roce(id: &Id, wanted: u8) -> Option<QpAttributes> {
         }
         state::INIT => attributes.qp_access_flags = access::REMOTE,
         state::RTR if knows_peer => {
-            let source = id.source?.ip();
-            let sgid_index = machine::addresses(id.adapter?).position(|own| own == source)?;
             attributes.mask = STATE | AV | MTU | DEST_QPN | RQ_PSN | DEST_RD_ATOMIC | RNR_TIMER;
-            attributes.ah_attr = AddressHandle {
-                dgid: machine::gid_of(id.destination?.ip()),
-                sgid_index: sgid_index.try_into().ok()?,
-                hop_limit: HOP_LIMIT,
-                traffic_class: id.type_of_service,
-                is_global: 1,
-                port_num: machine::PORT,
-                ..AddressHandle::default()
-            };
+            attributes.ah_attr = to_peer?;
             attributes.path_mtu = ACTIVE_MTU.into();
             attributes.dest_qp_num = terms.qp_num;
             attributes.rq_psn = FIRST_PSN;
