@@ -31,6 +31,8 @@ impl Launch<'_> {
         let mut child = Command::new(&simulator)
             .args(["run", "--quiet", "--plain-doorbells", "--provider"])
             .arg(provider)
+            // Unpatched qed leaks the number of a QP that is destroyed unused.
+            .args(["--kernel", "patched"])
             .args(iwarp.then_some("--iwarp"))
             .args([OsStr::new("--"), bench.as_os_str(), OsStr::new("--worker")])
             .env_remove("QEDR_RS_COALESCE")

@@ -29,10 +29,12 @@ pub enum Kernel {
     DpmSizes,
     /// Today's.
     Current,
+    /// Today's, with this project's patches.
+    Patched,
 }
 
 impl Kernel {
-    /// All of them, oldest first.
+    /// The unpatched ones, oldest first.
     pub const ALL: [Self; 4] = [Self::NoDpmFlag, Self::DpmEnabled, Self::DpmSizes, Self::Current];
 
     fn name(self) -> &'static str {
@@ -41,6 +43,7 @@ impl Kernel {
             Self::DpmEnabled => "dpm-enabled",
             Self::DpmSizes => "dpm-sizes",
             Self::Current => "current",
+            Self::Patched => "patched",
         }
     }
 }
@@ -119,6 +122,16 @@ impl Sim {
         Self { kernel, ..self }
     }
 
+    /// Chooses the kernel with this project's patches.
+    pub fn patched(self) -> Self {
+        self.kernel(Kernel::Patched)
+    }
+
+    /// Has firmware let a send invalidate an ordinary memory region.
+    pub fn invalidating(self) -> Self {
+        self.options(["--quirk", "invalidate-regions"])
+    }
+
     /// Whether the kernel lets a provider use enhanced DPM.
     pub fn grants_enhanced_dpm(&self) -> bool {
         self.dpm && !self.iwarp && self.kernel != Kernel::NoDpmFlag
@@ -126,7 +139,7 @@ impl Sim {
 
     /// Whether the kernel lets a provider use legacy DPM.
     pub fn grants_legacy_dpm(&self) -> bool {
-        self.dpm && matches!(self.kernel, Kernel::DpmSizes | Kernel::Current)
+        self.dpm && matches!(self.kernel, Kernel::DpmSizes | Kernel::Current | Kernel::Patched)
     }
 
     /// Adds any other options of `qedr-sim run`.

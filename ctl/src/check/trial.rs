@@ -147,9 +147,12 @@ impl<'a> Round<'a> {
             imm: has_imm.then_some(message.word),
             ..*wc
         };
-        // Stock never reports the invalidated key, nor the QP of an XRC receive.
+        // Stock never reports the invalidated key.
         if self.rig.provider == Provider::Ours {
             due.invalidated = (operation == Operation::SendInv).then_some(message.word);
+        }
+        // Only a patched qed gives firmware an XRC receive QP's number.
+        if !self.rig.group.is_xrc() {
             due.qp_num = self.rig.responder.qp.number();
         }
         same_completion(wc, &due)

@@ -7,8 +7,8 @@
 #include "qed_dev_api.h"
 
 /* The adapter's share of each resource: the most that the firmware allows. */
-#define QPS	ROCE_MAX_QPS
-#define SRQS	RDMA_MAX_SRQS
+#define QPS	8192
+#define SRQS	QPS
 #define MRS	RDMA_MAX_TIDS
 
 static int fill_dev_info(struct qed_dev *cdev, struct qed_dev_rdma_info *info)

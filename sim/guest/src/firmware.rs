@@ -156,6 +156,7 @@ impl Call<'_> {
             notify_drained: message.flag("sqd_async")?,
             access: message.optional::<u8>("read")?.and(Some(self.access()?)),
             path: gid("sgid")?.zip(gid("dgid")?),
+            mtu: None,
             dest_qp: message.optional("dest_qp")?,
             ack_timeout_ms: message.optional("timeout")?,
             retry_count: message.optional("retry")?,

@@ -8,13 +8,12 @@ use crate::format::Sge;
 use crate::queue::{Cq, Qp, Srq};
 use crate::table::Table;
 use crate::{
-    Access, AdapterConfig, AdapterId, CqId, Error, MrParams, Protocol, QpId, SrqId, UserId,
+    Access, AdapterConfig, AdapterId, Config, CqId, Error, MrParams, Protocol, QpId, SrqId, UserId,
 };
 
-/// XRC SRQs take the numbers below this, and ordinary SRQs those from it on.
-const XRC_SRQS: u16 = 1024;
-/// What a RoCE QP's number has above its icid.
-const ROCE_QP_PREFIX: u32 = 0xff << 16;
+/// XRC SRQs take the numbers below this, and ordinary SRQs those from it on. qed has as many as
+/// there are contexts of 72 bytes in one page of 64 KiB.
+const XRC_SRQS: u16 = 910;
 
 /// An open context.
 pub struct User {
@@ -36,25 +35,28 @@ pub struct Adapter {
     pub xrcds: Table<()>,
     pub tids: Table<Option<Mr>>,
     pub cqs: Table<Cq>,
-    /// By half the icid: a RoCE QP takes an even icid and the next.
+    /// By [`Adapter::qp_slot`].
     pub qps: Table<Qp>,
     pub xrc_srqs: Table<Srq>,
     pub srqs: Table<Srq>,
 }
 
 impl Adapter {
-    /// Key 0 is reserved. So is icid 0, so that a blank doorbell names nothing.
-    fn new(config: AdapterConfig) -> Self {
+    /// The numbers are those of qed's bitmaps, in which only TID 0 is reserved.
+    fn new(config: AdapterConfig, max_qps: u16) -> Self {
+        let [first, per_qp, qps, xrc_srqs] =
+            [config.protocol.first_icid(), config.protocol.icids_per_qp(), max_qps, XRC_SRQS]
+                .map(u32::from);
         Self {
             config,
             users: Table::new("context", 0..1 << 16),
             pds: Table::new("protection domain", 0..1 << 16),
-            xrcds: Table::new("XRC domain", 0..1 << 16),
-            tids: Table::new("memory region", 1..1 << 17),
-            cqs: Table::new("CQ", 1..1 << 16),
-            qps: Table::new("QP", 1..1 << 15),
-            xrc_srqs: Table::new("XRC SRQ", 0..XRC_SRQS.into()),
-            srqs: Table::new("SRQ", XRC_SRQS.into()..1 << 15),
+            xrcds: Table::new("XRC domain", 0..1024),
+            tids: Table::new("memory region", 1..(1 << 17) - 1),
+            cqs: Table::new("CQ", first..first + qps * per_qp),
+            qps: Table::new("QP", first / per_qp..first / per_qp + qps),
+            xrc_srqs: Table::new("XRC SRQ", 0..xrc_srqs),
+            srqs: Table::new("SRQ", xrc_srqs..xrc_srqs + qps),
         }
     }
 
@@ -62,9 +64,15 @@ impl Adapter {
         self.config.protocol == Protocol::Roce
     }
 
-    /// The number of the QP whose receive side has this icid.
+    /// Where in `qps` the QP with this icid is.
+    pub fn qp_slot(&self, icid: u16) -> u16 {
+        icid / self.config.protocol.icids_per_qp()
+    }
+
+    /// The number of the QP that has this icid, on either of its sides.
     pub fn qp_number(&self, icid: u16) -> u32 {
-        u32::from(icid) | if self.is_roce() { ROCE_QP_PREFIX } else { 0 }
+        let protocol = self.config.protocol;
+        protocol.qp_number(icid - icid % protocol.icids_per_qp())
     }
 
     pub fn sq_icid(&self, qp: QpId) -> u16 {
@@ -72,7 +80,11 @@ impl Adapter {
     }
 
     pub fn qp(&mut self, number: u32) -> Result<&mut Qp, Error> {
-        let qp = self.qps.get((number & 0xffff) / 2).ok().filter(|qp| qp.id.number == number);
+        let qp = self
+            .qps
+            .get(self.qp_slot((number & 0xffff) as u16))
+            .ok()
+            .filter(|qp| qp.id.number == number);
         qp.ok_or_else(|| Error::unknown("QP", number))
     }
 
@@ -109,8 +121,8 @@ impl Adapter {
 pub struct Adapters(Vec<Adapter>);
 
 impl Adapters {
-    pub fn new(configs: &[AdapterConfig]) -> Self {
-        Self(configs.iter().copied().map(Adapter::new).collect())
+    pub fn new(config: &Config) -> Self {
+        Self(config.adapters.iter().map(|&adapter| Adapter::new(adapter, config.max_qps)).collect())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Adapter> {

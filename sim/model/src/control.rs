@@ -143,8 +143,17 @@ impl Fabric {
         self.adapters.get(srq.adapter)?.srq_table(srq.id).remove(srq.id).map(drop)
     }
 
-    /// Creates a queue pair.
+    /// Creates a queue pair whose first icid the driver has chosen.
+    pub fn create_qp_at(&mut self, icid: u16, params: QpParams) -> Result<QpId, Error> {
+        self.add_qp(Some(icid), params)
+    }
+
+    /// Creates a queue pair with the lowest icid that is free.
     pub fn create_qp(&mut self, params: QpParams) -> Result<QpId, Error> {
+        self.add_qp(None, params)
+    }
+
+    fn add_qp(&mut self, icid: Option<u16>, params: QpParams) -> Result<QpId, Error> {
         let adapter = params.user.adapter;
         let (state, (sq_pages, rq_pages)) = if self.adapters.is_roce(adapter) {
             (QpState::Reset, (u16::MAX, u16::MAX))
@@ -158,8 +167,14 @@ impl Fabric {
             self.check_ring("a new RQ", ring, rq_pages)?;
         }
         let owner = self.adapters.get(adapter)?;
-        let prefix = owner.qp_number(0);
-        let name = |slot: u32| QpId { adapter, number: prefix | (slot * 2) };
+        if let Some(icid) = icid {
+            owner.qps.offer(owner.qp_slot(icid).into());
+        }
+        let protocol = owner.config.protocol;
+        let name = |slot: u16| QpId {
+            adapter,
+            number: protocol.qp_number(slot * protocol.icids_per_qp()),
+        };
         owner.qps.insert(|slot| Qp::new(name(slot), state, params)).map(name)
     }
 
@@ -169,7 +184,8 @@ impl Fabric {
         self.halt(qp);
         self.recovery.forget(Queue::Sq(qp));
         self.recovery.forget(Queue::Rq(qp));
-        self.adapters.get(qp.adapter)?.qps.remove(qp.icid() / 2).map(drop)
+        let adapter = self.adapters.get(qp.adapter)?;
+        adapter.qps.remove(adapter.qp_slot(qp.icid())).map(drop)
     }
 
     /// Says where an SQ's, RQ's or CQ's recovery record is. It is forgotten with its queue.

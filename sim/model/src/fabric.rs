@@ -9,7 +9,7 @@ use crate::doorbell::Recovery;
 use crate::faults::Dice;
 use crate::log::Log;
 use crate::timers::{Timer, Timers};
-use crate::{Config, Counters, Faults, Host, QpId, Violation};
+use crate::{Config, Counters, Faults, Host, QpId, Quirks, Violation};
 
 /// Some adapters and the network between them.
 pub struct Fabric {
@@ -23,6 +23,8 @@ pub struct Fabric {
     pub(crate) now: Duration,
     pub(crate) paused: bool,
     pub(crate) iwarp_receive_grace: Duration,
+    pub(crate) switch_mtu: u16,
+    pub(crate) quirks: Quirks,
     /// The requester's and the responder's memory for the request under way.
     pub(crate) local: Spans,
     pub(crate) remote: Spans,
@@ -34,7 +36,7 @@ impl Fabric {
     /// A fabric with nothing created on it.
     pub fn new(config: Config) -> Self {
         Self {
-            adapters: Adapters::new(&config.adapters),
+            adapters: Adapters::new(&config),
             log: Log::new(config.echo_trace),
             dma: Dma::new(),
             dice: Dice::new(Faults::default()),
@@ -43,6 +45,8 @@ impl Fabric {
             now: Duration::ZERO,
             paused: false,
             iwarp_receive_grace: config.iwarp_receive_grace,
+            switch_mtu: config.switch_mtu,
+            quirks: config.quirks,
             local: Spans::default(),
             remote: Spans::default(),
             ready: VecDeque::new(),

@@ -26,6 +26,7 @@ mod log;
 mod params;
 mod probe;
 mod queue;
+mod quirks;
 pub mod register;
 mod table;
 #[cfg(test)]
@@ -45,5 +46,6 @@ pub use params::{
     QpParams, QpState, SrqParams,
 };
 pub use probe::{Probe, Reply};
+pub use quirks::Quirks;
 pub use trace::TraceEvent;
 pub use violation::{Rule, Violation};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CqId, Region, SrqId, UserId};
+use crate::{CqId, Quirks, Region, SrqId, UserId};
 
 /// Which protocol an adapter speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +13,33 @@ pub enum Protocol {
     Roce,
     /// RDMA over TCP.
     Iwarp,
+}
+
+impl Protocol {
+    /// The lowest icid of a QP or a CQ. qed numbers RoCE's connections first of all, and iWARP's
+    /// after those of the slow path and Ethernet, whose count goes by the machine.
+    pub fn first_icid(self) -> u16 {
+        match self {
+            Self::Roce => 0,
+            Self::Iwarp => 512,
+        }
+    }
+
+    /// How many icids a QP takes. RoCE's responder has an even one and its requester the next.
+    pub fn icids_per_qp(self) -> u16 {
+        match self {
+            Self::Roce => 2,
+            Self::Iwarp => 1,
+        }
+    }
+
+    /// The number of the QP whose first icid is this.
+    pub fn qp_number(self, icid: u16) -> u32 {
+        match self {
+            Self::Roce => 0xff << 16 | u32::from(icid),
+            Self::Iwarp => icid.into(),
+        }
+    }
 }
 
 /// One adapter.
@@ -40,12 +67,29 @@ pub struct Config {
     /// iWARP has no RNR retry. The wait stands in for the time that a message spends on the wire,
     /// which programs rely on and which a busy simulator does not give them.
     pub iwarp_receive_grace: Duration,
+    /// How many QPs qed asks each adapter for. It asks for as many SRQs.
+    pub max_qps: u16,
+    /// The fabric drops RoCE packets with more payload than this, as a switch does whose MTU is
+    /// lower than the hosts'.
+    pub switch_mtu: u16,
+    /// How firmware behaves where the sources leave it open.
+    pub quirks: Quirks,
 }
 
 impl Config {
+    /// Linux's `QED_ROCE_QPS`.
+    pub const MAX_QPS: u16 = 8192;
+
     /// A fabric of these adapters, with no trace.
     pub fn new(adapters: Vec<AdapterConfig>) -> Self {
-        Self { adapters, echo_trace: false, iwarp_receive_grace: Duration::from_secs(2) }
+        Self {
+            adapters,
+            echo_trace: false,
+            iwarp_receive_grace: Duration::from_secs(2),
+            max_qps: Self::MAX_QPS,
+            switch_mtu: u16::MAX,
+            quirks: Quirks::default(),
+        }
     }
 }
 
@@ -148,7 +192,8 @@ pub struct QpParams {
     pub kind: QpKind,
     /// Its protection domain; unused for an XRC receive QP.
     pub pd: u16,
-    /// The provider's `qp_handle`, which comes back in CQEs.
+    /// Comes back in CQEs. It is the provider's `qp_handle`, or for an XRC receive QP, which has no
+    /// provider, whatever the kernel chose.
     pub handle: u64,
     /// Comes back in asynchronous events.
     pub async_handle: u64,
@@ -203,6 +248,8 @@ pub struct QpChanges {
     pub access: Option<Access>,
     /// The source GID, then the destination GID. The fabric routes by these alone.
     pub path: Option<(Gid, Gid)>,
+    /// The most payload in a packet, in bytes.
+    pub mtu: Option<u16>,
     /// The peer's QP number.
     pub dest_qp: Option<u32>,
     /// The wait for an acknowledgement, in milliseconds as qed takes it; 0 is for ever.

@@ -15,8 +15,6 @@ pub const PORT: u8 = 1;
 pub const PCI_ID: (u32, u32) = (0x1077, 0x8070);
 /// The firmware that Linux 6.12 loads.
 pub const FIRMWARE: [u8; 4] = [8, 59, 1, 0];
-/// `IB_MTU_1024`, which is what fits in Ethernet's default frame.
-pub const ACTIVE_MTU: u8 = 3;
 /// The hop limit of Linux's routes.
 pub const HOP_LIMIT: u8 = 64;
 
@@ -24,8 +22,10 @@ pub const HOP_LIMIT: u8 = 64;
 pub const MAX_WR: u32 = 0x7fff;
 /// The SGEs in one request.
 pub const MAX_SGE: u32 = 4;
-/// The CQEs that fill 65535 pages of 4 KiB.
-pub const MAX_CQE: u32 = 0xffff * 128;
+/// The bytes in the most pages that firmware can be told of.
+pub const MAX_RING_SIZE: u32 = 0xffff * 4096;
+/// The size of a CQE.
+pub const CQE_SIZE: u32 = 32;
 
 /// A generation of the kernel driver.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -38,6 +38,8 @@ pub enum Generation {
     DpmSizes,
     /// Linux 6.12
     Current,
+    /// Linux 6.12 with this project's patches to qedr and qed
+    Patched,
 }
 
 /// What the command line chose about the machine.
@@ -49,6 +51,9 @@ pub struct Machine {
     pub windows: u16,
     pub atomics: bool,
     pub plain_doorbells: bool,
+    /// The connections that qed asks firmware for.
+    pub connections: u16,
+    mtus: [u16; 2],
     dpm: bool,
 }
 
@@ -62,6 +67,8 @@ impl Machine {
             windows: options.windows,
             atomics: !options.no_atomics,
             plain_doorbells: options.plain_doorbells,
+            connections: options.max_qps,
+            mtus: options.mtu,
             dpm: !options.no_dpm,
         }
     }
@@ -69,6 +76,51 @@ impl Machine {
     /// One of two values, by protocol.
     pub fn by_protocol<T>(&self, roce: T, iwarp: T) -> T {
         if self.iwarp { iwarp } else { roce }
+    }
+
+    /// The protocol of both adapters.
+    pub fn protocol(&self) -> Protocol {
+        self.by_protocol(Protocol::Roce, Protocol::Iwarp)
+    }
+
+    /// Whether the drivers have this project's patches.
+    pub fn is_patched(&self) -> bool {
+        self.generation == Generation::Patched
+    }
+
+    /// The most QPs. On iWARP qed keeps some connections for those yet to be accepted.
+    pub fn max_qps(&self) -> u16 {
+        self.connections - self.by_protocol(0, 256)
+    }
+
+    /// The largest CQ that is advertised. Unpatched, that leaves out the ring's spare entry.
+    pub fn max_cqe(&self) -> u32 {
+        MAX_RING_SIZE / CQE_SIZE - u32::from(self.is_patched())
+    }
+
+    /// The SGEs advertised for an SRQ. Unpatched qedr never copies this limit from qed.
+    pub fn max_srq_sge(&self) -> u32 {
+        if self.is_patched() { MAX_SGE } else { 0 }
+    }
+
+    /// A port's MTU, as an `ib_mtu`.
+    pub fn active_mtu(&self, adapter: AdapterId) -> u8 {
+        (self.mtus[usize::from(adapter)].ilog2() - 7).try_into().unwrap_or(u8::MAX)
+    }
+
+    /// The `ib_mtu` of a path that rdma_cm resolves.
+    pub fn path_mtu(&self) -> u8 {
+        self.active_mtu(0).min(self.active_mtu(1))
+    }
+
+    /// The MTU of a port's Ethernet interface: the default, jumbo frames, or else one with
+    /// room for the headers.
+    pub fn interface_mtu(&self, adapter: AdapterId) -> u16 {
+        match self.mtus[usize::from(adapter)] {
+            1024 => 1500,
+            4096 => 9000,
+            payload => payload + 104,
+        }
     }
 
     /// The most inline data in a request.
@@ -88,7 +140,7 @@ impl Machine {
             Generation::NoDpmFlag => 0,
             Generation::DpmEnabled => 1,
             Generation::DpmSizes => self.by_protocol(ROCE_ENHANCED | ROCE_LEGACY, IWARP_LEGACY),
-            Generation::Current => {
+            Generation::Current | Generation::Patched => {
                 self.by_protocol(ROCE_ENHANCED | ROCE_LEGACY | ROCE_EDPM_MODE, IWARP_LEGACY)
             }
         }
@@ -97,7 +149,7 @@ impl Machine {
     /// Either adapter, as the model needs to know it.
     pub fn adapter_config(&self) -> AdapterConfig {
         AdapterConfig {
-            protocol: self.by_protocol(Protocol::Roce, Protocol::Iwarp),
+            protocol: self.protocol(),
             enhanced_dpm: self.dpm_flags() & self.by_protocol(ROCE_ENHANCED, 0) != 0,
             legacy_dpm: self.dpm_flags() & self.by_protocol(ROCE_LEGACY, IWARP_LEGACY) != 0,
             windows: self.windows,

@@ -10,6 +10,7 @@ mod machine;
 mod manual;
 mod network;
 mod options;
+mod patches;
 mod provider;
 mod report;
 mod server;
@@ -94,7 +95,9 @@ fn supervise(options: &Options, directory: &Path) -> Result<u8> {
     let mut command = command(&options.command)?;
     command.env("SYSFS_PATH", directory.join("sys"));
     sysfs::create(&directory.join("sys"), &machine).context("making the simulated sysfs")?;
-    let second_host = machine.network.create(1500, &mut command)?;
+    let second_host = machine
+        .network
+        .create(machine::ADAPTERS.map(|it| machine.interface_mtu(it)), &mut command)?;
     if let Some(host) = &second_host {
         let peer = directory.join("peer");
         sysfs::create(&peer.join("sys"), &machine)?;
@@ -110,7 +113,7 @@ fn supervise(options: &Options, directory: &Path) -> Result<u8> {
     prepend(&mut command, "VALGRIND_OPTS", "--px-default=allregs-at-mem-access");
 
     let providers = Providers::install(&options.provider, directory, &mut command)?;
-    let kernel = Kernel::new(machine, providers, options.faults(), options.trace)?;
+    let kernel = Kernel::new(machine, providers, options.faults(), options.fabric(&machine))?;
     let mut server = Server::listen(kernel, directory, second_host.as_ref(), &mut command)?;
     let child = match Child::spawn(&mut command)? {
         Ok(child) => child,

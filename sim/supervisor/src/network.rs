@@ -59,13 +59,17 @@ impl Network {
 
     /// Moves this process to a new namespace, if the network has one, and makes the interfaces: the
     /// two ends of a veth pair. Returns the second host, if there is one.
-    pub fn create(self, mtu: u32, command: &mut Command) -> Result<Option<Peer>> {
+    pub fn create(
+        self,
+        [first_mtu, second_mtu]: [u16; 2],
+        command: &mut Command,
+    ) -> Result<Option<Peer>> {
         if self == Self::Loopback {
             return Ok(None);
         }
         command.env(REAL_INTERFACES_VARIABLE.to_str()?, "1");
         enter_new_namespace().context("--network needs root, or user namespaces")?;
-        ip(&format!("link add qede0 mtu {mtu} type veth peer name qede1 mtu {mtu}"))?;
+        ip(&format!("link add qede0 mtu {first_mtu} type veth peer name qede1 mtu {second_mtu}"))?;
         self.configure(0)?;
         if self == Self::Private {
             return self.configure(1).map(|()| None);

@@ -1,10 +1,11 @@
 //! The command line.
 
-use crate::machine::Generation;
+use crate::machine::{ADAPTERS, Generation, Machine};
 use crate::network::Network;
 use crate::provider::Choice;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
-use qedr_model::Faults;
+use qedr_model::{Config, Faults, Quirks};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -44,7 +45,7 @@ pub struct Options {
     /// Turn DPM off in the adapters
     #[arg(long)]
     pub no_dpm: bool,
-    /// The kernel driver's generation, by how it reports DPM
+    /// The kernel driver's generation
     #[arg(long, value_name = "GENERATION", default_value = "current")]
     pub kernel: Generation,
     /// Print each doorbell, burst, WQE and CQE on standard error
@@ -54,6 +55,20 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 4)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub windows: u16,
+    /// The active MTU of both ports, or of each
+    #[arg(long, value_name = "BYTES[,BYTES]", default_value = "1024", value_parser = parse_mtus)]
+    pub mtu: [u16; 2],
+    /// Drop RoCE packets with more payload than this, as a switch without jumbo frames does
+    #[arg(long, value_name = "BYTES")]
+    #[arg(value_parser = PossibleValuesParser::new(MTUS).try_map(|text| text.parse::<u16>()))]
+    switch_mtu: Option<u16>,
+    /// The QPs, and as many SRQs, that each adapter has
+    #[arg(long, value_name = "N", default_value_t = Config::MAX_QPS)]
+    #[arg(value_parser = clap::value_parser!(u16).range(512..=1 << 15))]
+    pub max_qps: u16,
+    /// Have firmware behave in another way than the default
+    #[arg(long, value_name = "NAME")]
+    quirk: Vec<Quirk>,
     /// Leave out PCIe atomics
     #[arg(long)]
     pub no_atomics: bool,
@@ -88,6 +103,33 @@ enum Fault {
     KillPeer,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Quirk {
+    /// A send with invalidate may name an ordinary memory region
+    InvalidateRegions,
+    /// A local access error on an SRQ has a CQE of the RQ type
+    SrqErrorsAsRq,
+    /// A burst outside window 0 fails its QP
+    RefuseDpmWindows,
+    /// A CQ doorbell for more than 32 entries breaks its CQ
+    RefuseLateCqDoorbell,
+    /// An RQ doorbell for more than one receive fails its QP
+    RefuseReceiveLists,
+    /// A QP fails if its outstanding sends would not fit its ring at the largest size
+    RefuseSmallRings,
+}
+
+const MTUS: [&str; 5] = ["256", "512", "1024", "2048", "4096"];
+
+fn parse_mtus(text: &str) -> Result<[u16; 2], String> {
+    let parse = |mtu: &str| {
+        let bytes = mtu.parse().ok().filter(|_| MTUS.contains(&mtu));
+        bytes.ok_or_else(|| format!("an MTU is one of {}", MTUS.join(", ")))
+    };
+    let (first, second) = text.split_once(',').unwrap_or((text, text));
+    Ok([parse(first)?, parse(second)?])
+}
+
 fn parse_fault(text: &str) -> Result<(Fault, f64), String> {
     let (name, percent) = text.split_once('=').unwrap_or((text, "10"));
     let fault = Fault::from_str(name, false).map_err(|_| {
@@ -102,6 +144,28 @@ fn parse_fault(text: &str) -> Result<(Fault, f64), String> {
 }
 
 impl Options {
+    /// The fabric that the model is to make for `machine`.
+    pub fn fabric(&self, machine: &Machine) -> Config {
+        let mut quirks = Quirks::default();
+        for quirk in &self.quirk {
+            *match quirk {
+                Quirk::InvalidateRegions => &mut quirks.invalidates_regions,
+                Quirk::SrqErrorsAsRq => &mut quirks.srq_errors_as_rq,
+                Quirk::RefuseDpmWindows => &mut quirks.refuses_dpm_windows,
+                Quirk::RefuseLateCqDoorbell => &mut quirks.refuses_late_cq_doorbell,
+                Quirk::RefuseReceiveLists => &mut quirks.refuses_receive_lists,
+                Quirk::RefuseSmallRings => &mut quirks.refuses_small_rings,
+            } = true;
+        }
+        Config {
+            echo_trace: self.trace,
+            max_qps: self.max_qps,
+            switch_mtu: self.switch_mtu.unwrap_or(u16::MAX),
+            quirks,
+            ..Config::new(vec![machine.adapter_config(); ADAPTERS.len()])
+        }
+    }
+
     /// The faults that the model is to inject.
     pub fn faults(&self) -> Faults {
         let max_delay = Duration::from_millis(1);

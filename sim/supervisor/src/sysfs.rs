@@ -1,6 +1,7 @@
 //! The part of sysfs that describes the simulated adapters.
 
 use crate::machine::{self, ADAPTERS, FIRMWARE, Machine, PCI_ID};
+use crate::patches;
 use qedr_model::AdapterId;
 use qedr_sim_link::{INTERFACES, NODES};
 use std::fmt::Display;
@@ -33,6 +34,10 @@ pub fn create(root: &Path, machine: &Machine) -> io::Result<()> {
     let class = Directory(root.to_owned()).child("class")?;
     class.child("infiniband_verbs")?.put(&[("abi_version", &6)])?;
     class.child("misc/rdma_cm")?.put(&[("abi_version", &4)])?;
+    if machine.is_patched() {
+        let parameters = class.child("../module/qed/parameters")?;
+        parameters.put(&[("patches", &patches::QED.replace(' ', "\n"))])?;
+    }
     ADAPTERS.into_iter().try_for_each(|adapter| create_adapter(&class, machine, adapter))
 }
 
@@ -58,7 +63,7 @@ fn create_adapter(class: &Directory, machine: &Machine, adapter: AdapterId) -> i
 
     function("net", &interface)?.put(&[
         ("address", &hex_groups(&machine::mac(adapter), 1)),
-        ("mtu", &1500),
+        ("mtu", &machine.interface_mtu(adapter)),
         ("operstate", &"up"),
     ])?;
     function("infiniband_verbs", &format!("uverbs{adapter}"))?.put(&[
@@ -77,6 +82,9 @@ fn create_adapter(class: &Directory, machine: &Machine, adapter: AdapterId) -> i
         ("hw_rev", &"0x0"),
         ("hca_type", &format!("FastLinQ QL{part:x} {}", machine.by_protocol("RoCE", "iWARP"))),
     ])?;
+    if machine.is_patched() {
+        device.put(&[("patches", &patches::QEDR.replace(' ', "\n"))])?;
+    }
 
     let port = device.child("ports/1")?;
     port.put(&[

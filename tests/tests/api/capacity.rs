@@ -50,9 +50,10 @@ fn reported_caps_hold_at_full_depth() {
             cap(300, 3, 100),
             cap(1024, 1, 0),
         ] {
-            let pair = Setup { cap: asked, cq_entries: 4096, ..setup }.connect();
+            let pair = Setup { cap: asked, cq_entries: 4096, ..setup }.create();
             let granted = pair.a.cap;
             let (attr, init) = pair.a.qp.query().unwrap();
+            let pair = pair.connected();
             let real = match setup.transport {
                 Transport::Rc => granted,
                 _ => ibv_qp_cap { max_recv_wr: 0, max_recv_sge: 0, ..granted },

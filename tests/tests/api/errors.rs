@@ -13,7 +13,7 @@ fn fails_with(pair: &Pair, bad: SendWr<'_>, status: ibv_wc_status) {
     assert_eq!(pair.a.send_cq.expect(status, [3])[0].qp_num, pair.a.qp.number());
     pair.a.send_cq.expect(IBV_WC_WR_FLUSH_ERR, [4, 5]);
     assert_eq!(pair.a.send_cq.drain(), []);
-    assert_eq!(pair.a.state(), IBV_QPS_ERR);
+    assert!(pair.a.setup.transport == Transport::Xrc || pair.a.state() == IBV_QPS_ERR);
 }
 
 #[test]
@@ -80,7 +80,10 @@ fn a_message_longer_than_its_receive_fails_on_both_sides() {
         pair.a.buffer.write(100, &pattern(1, 65));
         pair.b.receive(9, 100..164);
         fails_with(&pair, pair.a.request(0, Op::Send, 100..165), IBV_WC_REM_INV_REQ_ERR);
-        assert_eq!(pair.b.recv_cq.expect(IBV_WC_LOC_LEN_ERR, [9])[0].qp_num, pair.b.qp.number());
+        assert_eq!(
+            pair.b.recv_cq.expect(IBV_WC_LOC_LEN_ERR, [9])[0].qp_num,
+            pair.b.receiving_qp_num()
+        );
         assert_eq!(pair.b.buffer.read(164..165), [0]);
     });
 }

@@ -98,7 +98,9 @@ fn a_qp_without_the_objects_that_it_needs_is_refused() {
 #[test]
 fn objects_keep_what_they_were_made_with() {
     Sim::new().each_setup(|setup| {
-        let a = Setup { signal_all: true, ..setup }.connect().a;
+        // qed can't be asked about an XRC send QP from RTS on.
+        let a = Setup { signal_all: true, ..setup }.create().a;
+        a.qp.to_init(1, &setup.link).unwrap();
         let cookie = ptr::without_provenance_mut(0x1234);
         // SAFETY: every object is live until it is destroyed here.
         unsafe {
@@ -113,7 +115,7 @@ fn objects_keep_what_they_were_made_with() {
         let (attr, init) = a.qp.query().unwrap();
         assert_eq!(
             (attr.qp_state, init.qp_type, init.send_cq),
-            (IBV_QPS_RTS, a.qp.kind(), a.send_cq.raw())
+            (IBV_QPS_INIT, a.qp.kind(), a.send_cq.raw())
         );
         assert_eq!(init.sq_sig_all, 1);
     });

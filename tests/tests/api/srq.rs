@@ -6,11 +6,14 @@ use qedr_tests::*;
 use qedr_verbs::{sys::*, *};
 
 fn with_srqs(body: impl Fn(Setup)) {
-    everywhere(|setup| {
-        if setup.transport != Transport::Rc {
-            body(setup);
-        }
-    });
+    // Unpatched, an XRC receive names no QP, and iWARP's SRQ events are lost.
+    for sim in Sim::protocols() {
+        sim.patched().each_setup(|setup| {
+            if setup.transport != Transport::Rc {
+                body(setup);
+            }
+        });
+    }
 }
 
 #[test]

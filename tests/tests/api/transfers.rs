@@ -11,7 +11,7 @@ fn deliver(pair: &Pair, request: SendWr<'_>, message: &[u8]) {
     let (id, op, len) = (request.id, request.op, message.len());
     let byte_len = u32::try_from(len).unwrap();
     b.buffer.write(0, &vec![0; len + 1]);
-    let received = Wc { id: !id, qp_num: b.qp.number(), byte_len, ..Wc::default() };
+    let received = Wc { id: !id, qp_num: b.receiving_qp_num(), byte_len, ..Wc::default() };
     let with_imm = |opcode, imm| Wc { opcode, imm: Some(imm), flags: IBV_WC_WITH_IMM, ..received };
     let (opcode, received) = match op {
         Op::Send => (IBV_WC_SEND, Some(Wc { opcode: IBV_WC_RECV, ..received })),

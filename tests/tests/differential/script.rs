@@ -31,7 +31,7 @@ pub struct Script {
 impl Script {
     /// Fails the test at the first difference that is not a stated departure.
     pub fn check<O: Observer>(&self, sim: &Sim) -> O {
-        let sim = sim.clone().timeout(300 + (self.sends / 100) as u32);
+        let sim = sim.clone().invalidating().timeout(300 + (self.sends / 100) as u32);
         let transcript = sim.clone().stock().output(|| {
             let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
             let mut out = BufWriter::new(&file);

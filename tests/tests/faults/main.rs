@@ -34,7 +34,8 @@ fn run(faults: Faults) -> Counters {
 /// Checks on both protocols that the traffic survives, and that the faults really struck.
 fn survive(faults: Faults, struck: fn(&Counters) -> u64) {
     for sim in Sim::protocols() {
-        let counters = sim.output(|| run(faults));
+        // Only a patched qed has an XRC receive's CQE say which stream it is of.
+        let counters = sim.patched().output(|| run(faults));
         println!("{counters:?}");
         assert!(struck(&counters) >= 10, "{counters:?}");
     }
@@ -83,7 +84,8 @@ fn all_faults_at_once() {
 
 #[test]
 fn the_checks_notice_one_wrong_bit() {
-    let outcome =
-        Sim::new().try_output(|| run(Faults { corrupt_payload: 0.002, ..Faults::default() }));
+    let outcome = Sim::new()
+        .patched()
+        .try_output(|| run(Faults { corrupt_payload: 0.002, ..Faults::default() }));
     assert!(!outcome.succeeded() && outcome.stderr.contains(stream::WRONG_DATA), "{outcome}");
 }

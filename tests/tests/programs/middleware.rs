@@ -9,7 +9,8 @@ fn qperf() {
     for sim in everywhere() {
         sim.run(|| {
             // qperf runs each test for a second.
-            let tests = "rc_lat rc_rdma_write_bw rc_rdma_read_bw ver_rc_fetch_add quit";
+            let atomics = if sim.iwarp { "" } else { "ver_rc_fetch_add" };
+            let tests = format!("rc_lat rc_rdma_write_bw rc_rdma_read_bw {atomics} quit");
             let ran =
                 pair("qperf -lp PORT", &format!("qperf 127.0.0.1 -lp PORT -cm1 -t 1 {tests}"));
             ran.printed("rc_rdma_read_bw:\n    bw").carried(2, 65536);

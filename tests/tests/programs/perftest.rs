@@ -75,7 +75,8 @@ fn the_bytes_that_arrive_are_those_that_were_sent() {
 fn with_options(sim: &Sim, programs: &[&str], options: &str, check: impl Fn(&str, Ran)) {
     let options = format!("{options} {}", if sim.iwarp { "-R" } else { "" });
     sim.run(|| {
-        for program in programs {
+        // iWARP has no atomics.
+        for program in programs.iter().filter(|name| !(sim.iwarp && name.contains("atomic"))) {
             // perftest's default inline size for latency is past iWARP's limit.
             let inline = sim.iwarp && matches!(*program, "ib_send_lat" | "ib_write_lat");
             let inline = if inline { "-I 128" } else { "" };

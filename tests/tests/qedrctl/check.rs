@@ -9,7 +9,8 @@ use std::fs;
 /// The report of a check that passes, and the simulator's counters.
 fn passing(sim: &Sim, arguments: &str) -> (Value, Value) {
     let summary = tempfile::NamedTempFile::new().unwrap();
-    let sim = sim.clone().options(["--summary".as_ref(), summary.path().as_os_str()]);
+    let sim =
+        sim.clone().invalidating().options(["--summary".as_ref(), summary.path().as_os_str()]);
     let report = qedrctl(&sim, arguments).exited(0).json();
     assert_eq!(groups_passed(&report), all_groups(&sim));
     let summary: Value = serde_json::from_slice(&fs::read(summary).unwrap()).unwrap();

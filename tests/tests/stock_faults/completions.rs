@@ -20,14 +20,17 @@ fn invalidation_is_reported(pair: &Pair, flags: u32) -> bool {
 
 #[test]
 fn a_send_with_invalidate_is_received_as_one() {
-    let stock = fault(Sim::new(), true, || invalidation_is_reported(&Pair::new(), 0));
+    let stock =
+        fault(Sim::new().invalidating(), true, || invalidation_is_reported(&Pair::new(), 0));
     assert_eq!(stock.value, Some(false));
-    everywhere(|setup| {
-        let pair = setup.connect();
-        assert!(
-            invalidation_is_reported(&pair, 0) && invalidation_is_reported(&pair, IBV_SEND_INLINE)
-        );
-    });
+    for sim in Sim::protocols() {
+        sim.invalidating().each_setup(|setup| {
+            let pair = setup.connect();
+            assert!(
+                [0, IBV_SEND_INLINE].iter().all(|&flags| invalidation_is_reported(&pair, flags))
+            );
+        });
+    }
 }
 
 /// The status and `vendor_err` of a receive whose CQE has `status`.

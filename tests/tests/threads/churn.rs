@@ -96,30 +96,35 @@ impl Drop for Finish<'_> {
 
 #[test]
 fn qps_come_and_go_on_busy_queues() {
-    everywhere(|setup| {
-        let steady = &Setup { cq_entries: 2048, ..setup }.connect();
-        let scene = &Scene::default();
-        thread::scope(|scope| {
-            let _finish = Finish(&scene.finished);
-            scope.spawn(|| scene.arm(steady));
-            let churners: Vec<_> = (0..crowd())
-                .map(|thread| {
-                    scope.spawn(|| scene.poll(steady));
-                    scope.spawn(move || scene.live_and_die(steady, thread))
-                })
-                .collect();
-            (0..STEADY_REQUESTS).for_each(|index| scene.send(steady, id(STEADY, index)));
-            churners.into_iter().for_each(|churner| churner.join().unwrap());
-            wait_for("the steady QP", || (scene.steady.count() == STEADY_REQUESTS).then_some(()));
-        });
-        scene.steady.assert_complete(1, STEADY_REQUESTS);
-        assert_eq!(steady.a.send_cq.drain(), []);
+    // Unpatched qed would give the number of a QP that is reset to the next one created.
+    Sim::protocols().into_iter().for_each(|sim| {
+        sim.patched().each_setup(|setup| {
+            let steady = &Setup { cq_entries: 2048, ..setup }.connect();
+            let scene = &Scene::default();
+            thread::scope(|scope| {
+                let _finish = Finish(&scene.finished);
+                scope.spawn(|| scene.arm(steady));
+                let churners: Vec<_> = (0..crowd())
+                    .map(|thread| {
+                        scope.spawn(|| scene.poll(steady));
+                        scope.spawn(move || scene.live_and_die(steady, thread))
+                    })
+                    .collect();
+                (0..STEADY_REQUESTS).for_each(|index| scene.send(steady, id(STEADY, index)));
+                churners.into_iter().for_each(|churner| churner.join().unwrap());
+                wait_for("the steady QP", || {
+                    (scene.steady.count() == STEADY_REQUESTS).then_some(())
+                });
+            });
+            scene.steady.assert_complete(1, STEADY_REQUESTS);
+            assert_eq!(steady.a.send_cq.drain(), []);
 
-        // Whatever the ended QPs took from the SRQ has been given back.
-        let b = &steady.b;
-        b.recv_cq.drain();
-        let room = fill(|id| b.try_post_recv(&[RecvWr::new(id, [b.buffer.sge(0..8)])]));
-        assert!(room >= setup.cap.max_recv_wr.into(), "room for {room}");
+            // Whatever the ended QPs took from the SRQ has been given back.
+            let b = &steady.b;
+            b.recv_cq.drain();
+            let room = fill(|id| b.try_post_recv(&[RecvWr::new(id, [b.buffer.sge(0..8)])]));
+            assert!(room >= setup.cap.max_recv_wr.into(), "room for {room}");
+        })
     });
 }
 

@@ -74,7 +74,12 @@ impl Side {
         self.send_cq.next()
     }
 
-    /// The QP's state, as the kernel reports it.
+    /// The `qp_num` of its receives' completions. Unpatched qed gives an XRC receive none.
+    pub fn receiving_qp_num(&self) -> u32 {
+        if self.qp.kind() == IBV_QPT_XRC_RECV { 0 } else { self.qp.number() }
+    }
+
+    /// The QP's state, as the kernel reports it. qed refuses to for an XRC send QP from RTS on.
     pub fn state(&self) -> ibv_qp_state {
         self.qp.query().unwrap().0.qp_state
     }

@@ -8,7 +8,8 @@ use crate::queue::Qp;
 use crate::timers::Timer;
 use crate::violation::require;
 use crate::{
-    Fabric, Host, QpId, QpKind, QpState, Queue, Rule, TraceEvent, UserId, Violation, register,
+    AsyncKind, Fabric, Host, QpId, QpKind, QpState, Queue, Rule, TraceEvent, UserId, Violation,
+    register,
 };
 
 /// When an unfinished burst is aborted. Long, because a simulated store can wait for a busy CPU.
@@ -105,6 +106,9 @@ impl Fabric {
         } else {
             Fate::Live
         };
+        if window != 0 && self.quirks.refuses_dpm_windows {
+            self.fail_with(qp, AsyncKind::QpCatastrophic);
+        }
         self.log.counters.windows_used |= 1 << (window % 64);
         self.timers.set(Timer::Burst(user, window), self.now + TIMEOUT);
         if let Some(sq) = self.send_queue(qp) {
@@ -187,10 +191,11 @@ impl Fabric {
     /// Announces a burst's WQE, and says whether the burst's own bytes took the WQE's place.
     fn execute_burst(&mut self, host: &mut dyn Host, burst: &Burst) -> Result<bool, Violation> {
         let producer = burst.header.producer();
-        let Ok(Qp { sq: Some(sq), state, .. }) = self.adapters.qp(burst.qp) else {
+        let Ok(Qp { sq: Some(sq), state, has_requester, .. }) = self.adapters.qp(burst.qp) else {
             return Ok(false);
         };
-        if *state == QpState::Reset || (sq.replayed && sq.producer == producer) {
+        let is_unheard = *state == QpState::Reset || (*state == QpState::Error && !*has_requester);
+        if is_unheard || (sq.replayed && sq.producer == producer) {
             return Ok(false);
         }
         let outstanding = producer.wrapping_sub(sq.reported);

@@ -9,9 +9,12 @@ pub use burst::Burst;
 pub use recovery::Recovery;
 
 use crate::format::Doorbell;
+use crate::format::send::MAX_ELEMENTS;
+use crate::quirks::PROMPT_CQ_DOORBELL;
 use crate::violation::require;
 use crate::{
-    CqId, Fabric, Host, QpId, QpState, Queue, Rule, TraceEvent, UserId, Violation, register,
+    AsyncKind, CqId, Fabric, Host, QpId, QpState, Queue, Rule, TraceEvent, UserId, Violation,
+    register,
 };
 
 /// The flag in iWARP's second RQ doorbell.
@@ -114,7 +117,7 @@ impl Fabric {
                 let id = CqId { adapter: user.adapter, icid };
                 return (adapter.cqs.get(icid).ok()?.user == user).then_some(Queue::Cq(id));
             }
-            let id = QpId { adapter: user.adapter, number: adapter.qp_number(icid & !1) };
+            let id = QpId { adapter: user.adapter, number: adapter.qp_number(icid) };
             let sq_icid = adapter.sq_icid(id);
             let qp = adapter.qp(id.number).ok().filter(|qp| qp.user == user)?;
             if register == register::SQ {
@@ -166,9 +169,7 @@ impl Fabric {
         match queue {
             Queue::Sq(id) => self.ring_sq(host, id, doorbell.producer()),
             Queue::Rq(id) => self.ring_rq(host, id, register, doorbell.producer()),
-            Queue::Cq(id) => {
-                self.adapters.cq(id).map_or(Ok(()), |cq| cq.ring(&mut self.log, doorbell))
-            }
+            Queue::Cq(id) => self.ring_cq(id, doorbell),
             Queue::Srq(_) => Ok(()),
         }
     }
@@ -179,7 +180,8 @@ impl Fabric {
         let Ok(qp) = adapter.qp(id.number) else { return Ok(()) };
         let state = qp.state;
         // A post may race with a reset, which has destroyed firmware's context.
-        let heard = !qp.halted && state != QpState::Reset;
+        let heard =
+            !qp.halted && (qp.has_requester || matches!(state, QpState::Init | QpState::Rtr));
         let Some(sq) = qp.sq.as_mut().filter(|sq| heard && sq.producer != producer) else {
             return Ok(());
         };
@@ -187,8 +189,23 @@ impl Fabric {
         require!(!early, SendBeforeReady, "the QP is in {state:?}");
         sq.replayed = false;
         let outcome = sq.announce(host, &mut self.log, Queue::Sq(id), protocol, producer);
+        let outstanding = u64::from(sq.producer.wrapping_sub(sq.reported));
+        let is_cramped = outstanding * MAX_ELEMENTS as u64 > sq.ring.elements();
+        if is_cramped && self.quirks.refuses_small_rings {
+            self.fail_with(id, AsyncKind::QpCatastrophic);
+        }
         self.schedule(id);
         outcome
+    }
+
+    fn ring_cq(&mut self, id: CqId, doorbell: Doorbell) -> Result<(), Violation> {
+        let Ok(cq) = self.adapters.cq(id) else { return Ok(()) };
+        let is_late = doorbell.consumer().wrapping_sub(cq.consumer) > PROMPT_CQ_DOORBELL;
+        cq.ring(&mut self.log, doorbell)?;
+        if is_late && self.quirks.refuses_late_cq_doorbell {
+            cq.overflow(&mut self.log);
+        }
+        Ok(())
     }
 
     fn ring_rq(
@@ -200,7 +217,8 @@ impl Fabric {
     ) -> Result<(), Violation> {
         let Ok(qp) = self.adapters.qp(id) else { return Ok(()) };
         let state = qp.state;
-        let heard = !qp.halted && state != QpState::Reset;
+        // A RoCE responder has no context in firmware before RTR, so it must be rung again then.
+        let heard = !qp.halted && qp.has_responder;
         let Some(rq) = qp.rq.as_mut().filter(|_| heard) else { return Ok(()) };
         if register == register::IWARP_RQ_FLAGS {
             require!(
@@ -211,13 +229,14 @@ impl Fabric {
         } else {
             rq.rung = value;
         }
-        // A RoCE responder has no context in firmware before RTR, so it must be rung again then.
-        if register == register::IWARP_RQ
-            || (register == register::ROCE_RQ && state == QpState::Init)
-        {
+        if register == register::IWARP_RQ {
             return Ok(());
         }
+        let is_list = rq.rung.wrapping_sub(rq.producer) > 1;
         let outcome = rq.fetch(host, &mut self.log, Queue::Rq(id));
+        if is_list && self.quirks.refuses_receive_lists {
+            self.fail_with(id, AsyncKind::QpCatastrophic);
+        }
         if state == QpState::Error {
             self.schedule(id);
         } else {

@@ -8,7 +8,7 @@ use crate::format::cqe::{self, SendStatus};
 use crate::format::send::{Data, Request};
 use crate::queue::{Attributes, Wait};
 use crate::timers::Timer;
-use crate::{Fabric, Host, QpId, QpState};
+use crate::{AsyncKind, Fabric, Host, QpId, QpState};
 
 /// How often a request that waits for a receive looks at the SRQ again.
 const SRQ_POLL: Duration = Duration::from_micros(500);
@@ -135,7 +135,23 @@ impl Fabric {
         if !responds(self) {
             return Err(Setback::Silence);
         }
+        self.check_packets(id, peer, request)?;
         self.respond(host, peer, request)
+    }
+
+    /// Checks that the request's packets pass the switch, and are of the size that both ends expect.
+    fn check_packets(&mut self, id: QpId, peer: QpId, request: &Request) -> Result<(), Setback> {
+        let mut mtu = |qp| self.adapters.qp(qp).map_or(0, |qp| u32::from(qp.attributes.mtu));
+        let (ours, theirs) = (mtu(id), mtu(peer));
+        let payload = request.length.min(if request.op.fetches() { theirs } else { ours });
+        if payload > self.switch_mtu.into() {
+            return Err(Setback::Silence);
+        }
+        if ours != theirs && request.length > ours.min(theirs) {
+            let status = SendStatus::RemoteInvalidRequest;
+            return Err(self.refuse(peer, AsyncKind::InvalidRequest, status));
+        }
+        Ok(())
     }
 
     /// Returns the status that the first request ends with, or `None` if it is to be tried again.

@@ -33,7 +33,7 @@ impl Fabric {
         let target = self.target(id, request)?;
         self.remote.clear();
         if !request.op.is_send() {
-            self.check_remote_access(target, request)?;
+            self.check_remote_access(host, target, request)?;
         }
         if !request.op.takes_receive() {
             return self.move_data(host, request);
@@ -78,13 +78,18 @@ impl Fabric {
     }
 
     /// Fails the responder with an event, and gives the requester's status.
-    fn refuse(&mut self, id: QpId, event: AsyncKind, status: SendStatus) -> Setback {
+    pub(super) fn refuse(&mut self, id: QpId, event: AsyncKind, status: SendStatus) -> Setback {
         self.fail_with(id, event);
         Setback::Failed(status)
     }
 
     /// Checks a write, read or atomic, and puts its memory in `self.remote`.
-    fn check_remote_access(&mut self, target: Target, request: &Request) -> Result<(), Setback> {
+    fn check_remote_access(
+        &mut self,
+        host: &mut dyn Host,
+        target: Target,
+        request: &Request,
+    ) -> Result<(), Setback> {
         let allows = |access: Access| match request.op {
             Op::Read => access.remote_read,
             Op::CompareSwap | Op::FetchAdd => access.remote_atomic,
@@ -92,8 +97,11 @@ impl Fabric {
         };
         let id = target.qp;
         let adapter = self.adapters.get(id.adapter).map_err(|_| Setback::Silence)?;
-        let enabled = !adapter.is_roce()
-            || adapter.qp(id.number).is_ok_and(|qp| allows(qp.attributes.access));
+        // qed grants an iWARP QP no rights, and yet iWARP's own reads and writes are known to work.
+        let enabled = match adapter.is_roce() {
+            true => adapter.qp(id.number).is_ok_and(|qp| allows(qp.attributes.access)),
+            false => !request.op.is_atomic(),
+        };
         if !enabled || (request.op.is_atomic() && request.remote_address % 8 != 0) {
             return Err(self.refuse(
                 id,
@@ -106,8 +114,17 @@ impl Fabric {
             length: request.length,
             key: request.remote_key,
         };
-        let resolved = adapter.resolve(target.pd, sge, allows, &mut self.remote);
-        resolved.ok_or_else(|| self.refuse(id, AsyncKind::AccessError, SendStatus::RemoteAccess))
+        if adapter.resolve(target.pd, sge, allows, &mut self.remote).is_some() {
+            return Ok(());
+        }
+        // A write with immediate has a receive to report the error, and then there is no event.
+        let posted = request.op.takes_receive().then(|| self.next_receive(host, target));
+        let Some(Ok(posted)) = posted else {
+            return Err(self.refuse(id, AsyncKind::AccessError, SendStatus::RemoteAccess));
+        };
+        self.complete_receive(host, target, posted, RecvStatus::LocalAccess, None);
+        self.fail(id);
+        Err(Setback::Failed(SendStatus::RemoteAccess))
     }
 
     fn next_receive(&mut self, host: &mut dyn Host, target: Target) -> Result<Posted, Setback> {
@@ -149,7 +166,9 @@ impl Fabric {
             let resolved = adapter.resolve(pd, used, |access| access.local_write, &mut self.remote);
             resolved.ok_or((RecvStatus::LocalProtection, SendStatus::RemoteOperation))?;
         }
-        if request.op == Op::SendWithInvalidate && adapter.mr(target.pd, request.word).is_none() {
+        let can_invalidate =
+            self.quirks.invalidates_regions && adapter.mr(target.pd, request.word).is_some();
+        if request.op == Op::SendWithInvalidate && !can_invalidate {
             return Err((RecvStatus::MemoryManagement, SendStatus::RemoteInvalidRequest));
         }
         Ok(())
@@ -203,11 +222,12 @@ impl Fabric {
         request: Option<&Request>,
     ) {
         let Ok(qp) = self.adapters.qp(target.qp) else { return };
-        let (kind, handle, index) = match (target.srq, qp.kind) {
-            // The QP may be another process's, so the entry has its number for a handle.
-            (Some(srq), QpKind::XrcRecv(_)) => (RecvKind::XrcSrq, qp.id.number.into(), srq.id),
-            (Some(srq), _) => (RecvKind::Srq, qp.handle, srq.id),
-            (None, _) => (RecvKind::Rq, qp.handle, qp.rq.as_mut().map_or(0, |rq| rq.consume())),
+        let is_mistyped = status == RecvStatus::LocalAccess && self.quirks.srq_errors_as_rq;
+        let handle = qp.handle;
+        let (kind, index) = match (target.srq, qp.kind) {
+            (Some(srq), QpKind::XrcRecv(_)) => (RecvKind::XrcSrq, srq.id),
+            (Some(srq), _) => (if is_mistyped { RecvKind::Rq } else { RecvKind::Srq }, srq.id),
+            (None, _) => (RecvKind::Rq, qp.rq.as_mut().map_or(0, |rq| rq.consume())),
         };
         if let Some(srq) = target.srq.and_then(|srq| self.adapters.srq(srq).ok()) {
             srq.consume(host, &mut self.log);

@@ -27,6 +27,8 @@ impl Fabric {
                     qp.raise(&mut self.log, AsyncKind::SqDrained);
                 }
                 qp.state = state;
+                qp.has_responder |= state != QpState::Init;
+                qp.has_requester |= matches!(state, QpState::Rts | QpState::Sqd);
             }
         }
         self.schedule(id);
@@ -37,8 +39,9 @@ impl Fabric {
     /// A QP's state in firmware, which errors and iWARP connections change without the kernel.
     pub fn qp_state(&self, id: QpId) -> Result<QpState, Error> {
         let adapter = self.adapters.iter().nth(id.adapter.into());
-        let qp =
-            adapter.and_then(|adapter| adapter.qps.peek(id.icid() / 2)).filter(|qp| qp.id == id);
+        let qp = adapter
+            .and_then(|adapter| adapter.qps.peek(adapter.qp_slot(id.icid())))
+            .filter(|qp| qp.id == id);
         qp.map(|qp| qp.state).ok_or_else(|| Error::unknown("QP", id.number))
     }
 
@@ -105,7 +108,7 @@ impl Fabric {
     }
 
     /// Fails a QP for a reason that no CQE shows.
-    pub(super) fn fail_with(&mut self, id: QpId, event: AsyncKind) {
+    pub(crate) fn fail_with(&mut self, id: QpId, event: AsyncKind) {
         if let Some(qp) = self.adapters.qp(id).ok().filter(|qp| qp.state != QpState::Error) {
             qp.raise(&mut self.log, event);
             self.fail(id);
@@ -128,11 +131,6 @@ impl Fabric {
         }
         let Ok(qp) = self.adapters.qp(id) else { return };
         let (Some(rq), Some(cq)) = (&mut qp.rq, qp.recv_cq) else { return };
-        // Receives rung in INIT are flushed too.
-        if !rq.awaits_second && rq.rung != rq.producer {
-            let fetched = rq.fetch(host, &mut self.log, Queue::Rq(id));
-            fetched.unwrap_or_else(|violation| self.log.violate(Queue::Rq(id), violation));
-        }
         if let Some(index) = rq.flush() {
             let (kind, status) = (RecvKind::Rq, RecvStatus::Flushed);
             let entry =

@@ -34,6 +34,7 @@ pub enum SendStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecvStatus {
     Ok = 0,
+    LocalAccess = 1,
     LocalLength = 2,
     LocalOperation = 3,
     LocalProtection = 4,

@@ -61,10 +61,8 @@ impl Cq {
         mut bytes: [u8; cqe::SIZE],
         solicited: bool,
     ) -> Result<(), Overflow> {
-        if !self.overflowed && self.unconsumed() >= self.capacity {
-            self.overflowed = true;
-            log.counters.cq_overflows += 1;
-            log.raise(AsyncKind::CqOverflow, Object::Cq(self.id), self.handle);
+        if self.unconsumed() >= self.capacity {
+            self.overflow(log);
         }
         if self.overflowed {
             return Err(Overflow);
@@ -89,6 +87,14 @@ impl Cq {
         }
         self.notify(log);
         Ok(())
+    }
+
+    /// Breaks the CQ for good.
+    pub fn overflow(&mut self, log: &mut Log) {
+        if !std::mem::replace(&mut self.overflowed, true) {
+            log.counters.cq_overflows += 1;
+            log.raise(AsyncKind::CqOverflow, Object::Cq(self.id), self.handle);
+        }
     }
 
     /// Whether `doorbell` is older than one already heard.

@@ -12,6 +12,8 @@ pub struct Attributes {
     pub access: Access,
     pub source: Gid,
     pub destination: Gid,
+    /// In bytes, or 0 if the driver has not said.
+    pub mtu: u16,
     pub dest_qp: u32,
     pub ack_timeout_ms: u32,
     pub retry_count: u8,
@@ -23,6 +25,7 @@ impl Attributes {
     pub fn apply(&mut self, changes: &QpChanges) {
         self.access = changes.access.unwrap_or(self.access);
         (self.source, self.destination) = changes.path.unwrap_or((self.source, self.destination));
+        self.mtu = changes.mtu.unwrap_or(self.mtu);
         self.dest_qp = changes.dest_qp.unwrap_or(self.dest_qp);
         self.ack_timeout_ms = changes.ack_timeout_ms.unwrap_or(self.ack_timeout_ms);
         self.retry_count = changes.retry_count.unwrap_or(self.retry_count);
@@ -44,6 +47,11 @@ pub struct Qp {
     pub srq: Option<SrqId>,
     pub recv_cq: Option<CqId>,
     pub state: QpState,
+    /// Firmware has a context for its receive side: on RoCE from RTR on, and on iWARP always.
+    /// Without one, firmware neither hears the doorbells nor flushes the ring.
+    pub has_responder: bool,
+    /// The same for its send side, which RoCE firmware gets at RTS.
+    pub has_requester: bool,
     pub attributes: Attributes,
     /// The other end of its iWARP connection.
     pub connection: Option<QpId>,
@@ -70,6 +78,9 @@ impl Qp {
             srq: params.srq,
             recv_cq: params.recv_cq,
             state,
+            // Only an iWARP QP starts in another state.
+            has_responder: state != QpState::Reset,
+            has_requester: state != QpState::Reset,
             attributes: Attributes::default(),
             connection: None,
             established: false,
@@ -83,6 +94,7 @@ impl Qp {
         self.sq = self.sq.take().map(|sq| SendQueue::new(sq.ring.memory, sq.cq));
         self.rq = self.rq.take().map(|rq| RecvQueue::new(rq.ring.memory));
         self.state = QpState::Reset;
+        (self.has_responder, self.has_requester) = (false, false);
         self.attributes = Attributes::default();
         self.established = false;
     }

@@ -96,7 +96,7 @@ fn the_trace_reads_well() {
             "qedr0 QP 0xff0002 SQ doorbell: producer 1",
             "qedr0 QP 0xff0002 SQ WQE 0: WriteWithImm of 2 bytes at 0x10 key 0x100, immediate 0x7, \
              signaled, inline 6869",
-            "qedr0 CQ 1 CQE 0: SQ up to 1, remote access error, QP handle 0x1122334455667788",
+            "qedr0 CQ 0 CQE 0: SQ up to 1, remote access error, QP handle 0x1122334455667788",
         ]
     );
 }

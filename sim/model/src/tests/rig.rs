@@ -137,7 +137,8 @@ impl Rig {
         let roce = protocol == Protocol::Roce;
         let config =
             AdapterConfig { protocol, enhanced_dpm: dpm && roce, legacy_dpm: dpm, windows: 4 };
-        let fabric = Fabric::new(Config::new(vec![config; 2]));
+        let quirks = Quirks { invalidates_regions: true, ..Quirks::default() };
+        let fabric = Fabric::new(Config { quirks, ..Config::new(vec![config; 2]) });
         let (memory, now) = (Memory::default(), Duration::ZERO);
         let mut rig = Self { fabric, memory, now, deadline: None, ends: Vec::new(), roce };
         rig.ends = vec![rig.end(0), rig.end(1)];
@@ -164,7 +165,7 @@ impl Rig {
             recv_cq: Some(cq),
         };
         End {
-            qp: self.fabric.create_qp(params.clone()).unwrap(),
+            qp: self.fabric.create_qp_at(2, params.clone()).unwrap(),
             params,
             cq,
             key: self.register(adapter, pd, ALL, buffer.address(), buffer.clone()),
@@ -197,7 +198,7 @@ impl Rig {
         let end = &mut self.ends[end];
         self.fabric.destroy_qp(end.qp).unwrap();
         change(&mut end.params);
-        end.qp = self.fabric.create_qp(end.params.clone()).unwrap();
+        end.qp = self.fabric.create_qp_at(2, end.params.clone()).unwrap();
     }
 
     pub fn connected(mut self) -> Self {
@@ -210,6 +211,7 @@ impl Rig {
                 state: Some(QpState::Rts),
                 access: Some(ALL),
                 path: Some(([end as u8; 16], [peer as u8; 16])),
+                mtu: Some(1024),
                 dest_qp: Some(self.ends[peer].qp.number),
                 ack_timeout_ms: Some(10),
                 retry_count: Some(2),

@@ -9,7 +9,7 @@ fn bad_stores_are_named() {
     let cases: [(u16, &[u8], Rule); 13] = [
         (register::SQ, &[3, 0], Rule::StoreWidth),
         (register::SQ, &[3, 0, 0, 0, 0, 0, 0, 0], Rule::StoreWidth),
-        (register::CQ, &[1, 0, 0, 1], Rule::StoreWidth),
+        (register::CQ, &[0, 0, 0, 1], Rule::StoreWidth),
         (4, &[0; 8], Rule::StoreWidth),
         (0, &[3, 0, 1, 0, 0, 0, 0, 0], Rule::BurstHeader),
         (register::IWARP_RQ, &[2, 0, 0, 0], Rule::NoSuchRegister),
@@ -18,8 +18,8 @@ fn bad_stores_are_named() {
         (register::ROCE_RQ, &[3, 0, 0, 0], Rule::NoSuchQueue),
         (register::SQ, &[3, 0, 0xff, 0xff], Rule::ProducerIndex),
         (register::ROCE_RQ, &[2, 0, 1, 1], Rule::ProducerIndex),
-        (register::CQ, &[1, 0, 0, 1, 1, 0, 0, 0], Rule::ConsumerIndex),
-        (register::CQ, &[1, 0, 1, 1, 0, 0, 0, 0], Rule::DoorbellFormat),
+        (register::CQ, &[0, 0, 0, 1, 1, 0, 0, 0], Rule::ConsumerIndex),
+        (register::CQ, &[0, 0, 1, 1, 0, 0, 0, 0], Rule::DoorbellFormat),
     ];
     let mut rig = Rig::roce();
     for (offset, bytes, rule) in cases {
@@ -127,7 +127,7 @@ fn no_store_or_ring_contents_make_the_model_panic() {
                 ])
                 .unwrap();
             let bytes = [
-                random.u8(1..4),
+                random.u8(..4),
                 0,
                 small(&mut random),
                 0,

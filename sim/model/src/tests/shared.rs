@@ -88,7 +88,7 @@ fn xrc_delivers_to_the_named_srq_of_its_own_domain() {
         rig.post(&[to(srq.id.id), to(stray)]);
         rig.wait(Duration::ZERO);
         let cqe = rig.peek(B)[0];
-        assert_eq!((cqe.flags(), cqe.word(8), cqe.outcome()), (6, rig.ends[B].qp.number, (1, 0)));
+        assert_eq!((cqe.flags(), cqe.word(8), cqe.outcome()), (6, 0x5566_7788, (1, 0)));
         assert_eq!((rig.poll(A), rig.async_events()), (vec![(1, 0), (2, 12)], vec![event]));
     }
 }

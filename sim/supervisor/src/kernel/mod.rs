@@ -58,6 +58,8 @@ struct Platform {
     fabric: Fabric,
     bus: Bus,
     pipes: Pipes,
+    /// Reasons to fail the run that the drivers have just found.
+    violations: Vec<String>,
 }
 
 /// The whole simulated machine.
@@ -95,13 +97,18 @@ impl Kernel {
         machine: Machine,
         providers: Providers,
         faults: Faults,
-        trace: bool,
+        config: Config,
     ) -> nix::Result<Self> {
-        let adapters = vec![machine.adapter_config(); ADAPTERS.len()];
-        let mut fabric = Fabric::new(Config { echo_trace: trace, ..Config::new(adapters) });
+        let mut fabric = Fabric::new(config);
         fabric.set_faults(faults);
         Ok(Self {
-            platform: Platform { machine, fabric, bus: Bus::default(), pipes: Pipes::new()? },
+            platform: Platform {
+                machine,
+                fabric,
+                bus: Bus::default(),
+                pipes: Pipes::new()?,
+                violations: Vec::new(),
+            },
             devices: HashMap::new(),
             uverbs: uverbs::Uverbs::default(),
             cm: cm::ConnectionManager::new(machine.network),
@@ -163,10 +170,16 @@ impl Kernel {
                 Event::Async { kind, object, .. } => {
                     self.uverbs.async_event(&mut self.platform, kind, object);
                 }
-                Event::Disconnected { qp, .. } => self.cm.closed(&mut self.platform, qp),
+                Event::Disconnected { qp, .. } => {
+                    self.cm.closed(&mut self.platform, qp);
+                    self.uverbs.connection_closed(&mut self.platform, qp);
+                }
                 Event::Violation(violation) => self.announce(&violation.to_string()),
                 Event::Trace(event) => report::say(event),
             }
+        }
+        for violation in std::mem::take(&mut self.platform.violations) {
+            self.fail_run(violation);
         }
     }
 

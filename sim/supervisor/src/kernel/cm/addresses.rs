@@ -3,7 +3,7 @@
 use super::abi::{Address, Bind, Order, Parameters, Path, Question, Resolve, Route, event};
 use super::{Caller, ConnectionManager, Id, State};
 use crate::kernel::{Platform, require};
-use crate::machine::{self, ACTIVE_MTU, HOP_LIMIT, PORT};
+use crate::machine::{self, HOP_LIMIT, PORT};
 use crate::network::Network;
 use nix::errno::Errno::{EADDRINUSE, EADDRNOTAVAIL, EHOSTUNREACH, EINVAL, ENODEV};
 use qedr_model::AdapterId;
@@ -206,7 +206,7 @@ impl ConnectionManager {
             route.num_paths = 1;
             route.paths[0] = Path {
                 reversible: 1,
-                mtu: ACTIVE_MTU.into(),
+                mtu: platform.machine.path_mtu().into(),
                 hop_limit: HOP_LIMIT,
                 traffic_class: id.type_of_service,
                 mtu_selector: EXACTLY,

@@ -7,7 +7,7 @@ use super::{Caller, ConnectionManager, Id};
 use crate::kernel::Platform;
 use crate::kernel::uverbs::abi::mask::{self, *};
 use crate::kernel::uverbs::abi::{AddressHandle, access, qp_type, state};
-use crate::machine::{self, ACTIVE_MTU};
+use crate::machine;
 use nix::errno::Errno::EINVAL;
 
 /// Sequence numbers are not modelled, so every connection may start with the same.
@@ -34,7 +34,10 @@ impl ConnectionManager {
         };
         let attributes = attributes.ok_or(EINVAL)?;
         let (qp_state, port_num) = (request.argument, machine::PORT);
-        caller.respond(request.response, &QpAttributes { qp_state, port_num, ..attributes })
+        let path_mtu =
+            if attributes.mask & MTU == 0 { 0 } else { platform.machine.path_mtu().into() };
+        caller
+            .respond(request.response, &QpAttributes { qp_state, port_num, path_mtu, ..attributes })
     }
 }
 
@@ -64,7 +67,6 @@ fn for_roce(id: &Id, wanted: u8, to_peer: Option<AddressHandle>) -> Option<QpAtt
         state::RTR if knows_peer => {
             attributes.mask = STATE | AV | MTU | DEST_QPN | RQ_PSN | DEST_RD_ATOMIC | RNR_TIMER;
             attributes.ah_attr = to_peer?;
-            attributes.path_mtu = ACTIVE_MTU.into();
             attributes.dest_qp_num = terms.qp_num;
             attributes.rq_psn = FIRST_PSN;
             attributes.max_dest_rd_atomic = terms.responder_resources;

@@ -3,7 +3,7 @@
 use super::abi::{GetContextResponse, Nothing};
 use super::{Caller, command::Command, mappings::Mappings, objects::Objects};
 use crate::kernel::{Platform, Returned, pipes::FileId};
-use crate::machine::{Generation, MAX_CQE, MAX_SGE, MAX_WR, Machine};
+use crate::machine::{Generation, MAX_SGE, MAX_WR, Machine};
 use kernel_abi::{AllocContextRequest, AllocContextResponse, context_flags, dpm_flags};
 use nix::errno::Errno;
 use qedr_model::UserId;
@@ -35,7 +35,7 @@ impl Context {
         let understood = match machine.generation {
             Generation::NoDpmFlag | Generation::DpmEnabled => 0,
             Generation::DpmSizes => context_flags::DB_REC | context_flags::DPM_SIZES,
-            Generation::Current => u32::MAX,
+            Generation::Current | Generation::Patched => u32::MAX,
         };
         let flags = parts.driver_request::<AllocContextRequest>().context_flags & understood;
 
@@ -57,7 +57,7 @@ impl Context {
         let length = match machine.generation {
             Generation::NoDpmFlag => 40,
             Generation::DpmEnabled | Generation::DpmSizes => 48,
-            Generation::Current => size_of_val(&response),
+            Generation::Current | Generation::Patched => size_of_val(&response),
         };
         let core = GetContextResponse { async_fd: 0, num_comp_vectors: COMPLETION_VECTORS };
         if let Err(errno) = parts.respond_with(&core, &response.as_bytes()[..length]) {
@@ -85,8 +85,8 @@ fn describe(machine: &Machine, mappings: &Mappings, flags: u32) -> AllocContextR
         max_srq_wr: MAX_WR,
         sges_per_send_wr: SEND_ELEMENTS,
         sges_per_recv_wr: MAX_SGE,
-        sges_per_srq_wr: 0, // qedr never copies this limit from qed.
-        max_cqes: MAX_CQE,
+        sges_per_srq_wr: machine.max_srq_sge(),
+        max_cqes: machine.max_cqe(),
         dpm_flags: machine.dpm_flags(),
         wids_enabled: 1,
         wid_count: machine.windows,

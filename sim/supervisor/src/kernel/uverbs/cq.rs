@@ -6,14 +6,13 @@ use super::abi::{
 };
 use super::objects::{Kind, Object};
 use super::{Call, command::Command, context::COMPLETION_VECTORS, mappings::PAGE_SIZE};
+use crate::bus;
 use crate::kernel::{Returned, require};
-use crate::{bus, machine::MAX_CQE};
+use crate::machine::{CQE_SIZE, MAX_RING_SIZE};
 use kernel_abi::{CreateCqRequest, CreateCqResponse as DriverResponse};
 use nix::errno::Errno::{EBADF, EINVAL, EOPNOTSUPP};
 use qedr_model::{CqParams, Queue, register};
 use zerocopy::IntoBytes;
-
-const CQE_SIZE: u64 = 32;
 
 impl Call<'_> {
     pub(super) fn create_channel(&mut self, command: &Command) -> nix::Result<()> {
@@ -52,11 +51,13 @@ impl Call<'_> {
         };
         let channel = (request.comp_channel >= 0).then(find_channel).transpose()?;
         require(flags == 0, EOPNOTSUPP)?;
-        require(request.cqe <= MAX_CQE, EINVAL)?;
+        let machine = self.platform.machine;
+        require(request.cqe <= machine.max_cqe(), EINVAL)?;
 
-        let size = ((u64::from(request.cqe) + 1) * CQE_SIZE).next_multiple_of(*PAGE_SIZE);
-        let entries = u32::try_from(size / CQE_SIZE).unwrap_or(MAX_CQE).min(MAX_CQE);
-        let ring = self.pin(buffer.addr, buffer.len).map_err(|_| EINVAL)?;
+        let size = u64::from((request.cqe + 1) * CQE_SIZE).next_multiple_of(*PAGE_SIZE);
+        let entries = u32::try_from(size).unwrap_or(u32::MAX).min(MAX_RING_SIZE) / CQE_SIZE;
+        require(buffer.len >= size || !machine.is_patched(), EINVAL)?;
+        let ring = self.pin_ring(buffer.addr, buffer.len).map_err(|_| EINVAL)?;
         let params = CqParams {
             user: self.context.user,
             handle: 0,

@@ -2,13 +2,14 @@
 
 use super::abi::AsyncEvent;
 use super::objects::{Kind, Object};
-use super::{Call, Uverbs};
+use super::{Call, Uverbs, qp::Qp};
 use crate::kernel::{Platform, pipes::FileId};
-use qedr_model::{AsyncKind, CqId};
+use crate::machine::Machine;
+use qedr_model::{AsyncKind, CqId, QpId};
 use zerocopy::IntoBytes;
 
 /// The `ib_event_type` that qedr makes of firmware's event, if it passes that on.
-fn event_type(kind: AsyncKind, iwarp: bool) -> Option<u32> {
+fn event_type(kind: AsyncKind, machine: &Machine) -> Option<u32> {
     const CQ_ERR: u32 = 0;
     const QP_FATAL: u32 = 1;
     const QP_REQ_ERR: u32 = 2;
@@ -16,9 +17,13 @@ fn event_type(kind: AsyncKind, iwarp: bool) -> Option<u32> {
     const SQ_DRAINED: u32 = 5;
     const SRQ_ERR: u32 = 14;
     const SRQ_LIMIT_REACHED: u32 = 15;
+    let iwarp = machine.iwarp;
     match kind {
         AsyncKind::CommunicationEstablished | AsyncKind::LastWqeReached => None,
-        AsyncKind::CqOverflow | AsyncKind::SqDrained if iwarp => None,
+        AsyncKind::SqDrained if iwarp => None,
+        // qed names the SRQ by an offset from the first, and qedr looks for its whole number.
+        AsyncKind::SrqLimit | AsyncKind::SrqEmpty if iwarp && !machine.is_patched() => None,
+        AsyncKind::CqOverflow if iwarp && !machine.is_patched() => None,
         AsyncKind::InvalidRequest if iwarp => Some(QP_FATAL),
         AsyncKind::CqOverflow => Some(CQ_ERR),
         AsyncKind::SqDrained => Some(SQ_DRAINED),
@@ -56,22 +61,44 @@ impl Uverbs {
         kind: AsyncKind,
         object: qedr_model::Object,
     ) {
-        let event_type = event_type(kind, platform.machine.iwarp);
+        let event_type = event_type(kind, &platform.machine);
         if let (Some(event_type), Some((object, file))) = (event_type, self.owner(object)) {
-            object.async_events = object.async_events.wrapping_add(1);
-            let event = AsyncEvent { element: object.user_handle, event_type, reserved: 0 };
-            platform.pipes.push(file, event.as_bytes());
+            object.raise(platform, file, event_type);
+        }
+    }
+
+    /// A QP's iWARP connection has closed, so it will take no more from its SRQ.
+    pub(in crate::kernel) fn connection_closed(&mut self, platform: &mut Platform, id: QpId) {
+        let is_due = self.shared.qps.get_mut(&id).is_some_and(Qp::take_last_wqe_event);
+        if let Some((qp, file)) = self.owner(qedr_model::Object::Qp(id)).filter(|_| is_due) {
+            qp.raise(platform, file, LAST_WQE_REACHED);
         }
     }
 }
 
+const LAST_WQE_REACHED: u32 = 16;
+
+impl Object {
+    fn raise(&mut self, platform: &mut Platform, file: FileId, event_type: u32) {
+        self.async_events = self.async_events.wrapping_add(1);
+        let event = AsyncEvent { element: self.user_handle, event_type, reserved: 0 };
+        platform.pipes.push(file, event.as_bytes());
+    }
+}
+
 impl Call<'_> {
+    /// A program has moved a QP to the error state, so it will take no more from its SRQ.
+    pub(super) fn moved_to_error(&mut self, id: QpId, handle: u32) -> nix::Result<()> {
+        if self.shared.qps.get_mut(&id).is_some_and(Qp::take_last_wqe_event) {
+            let qp = self.context.objects.get_mut(handle)?;
+            qp.raise(self.platform, self.context.async_file, LAST_WQE_REACHED);
+        }
+        Ok(())
+    }
+
     /// Takes back a destroyed object's unread events, which point to memory that is about to be
     /// freed. libibverbs then waits until the program has acknowledged the others.
     pub(super) fn withdraw_events(&mut self, object: &mut Object) {
-        if let Some(in_model) = object.kind.in_model() {
-            self.shared.owners.remove(&in_model);
-        }
         let element = object.user_handle.to_ne_bytes();
         let mut withdraw = |file, size, count: &mut u32| {
             if *count != 0 {

@@ -6,6 +6,7 @@ mod context;
 mod cq;
 mod domains;
 mod events;
+mod icids;
 mod mappings;
 mod modify_qp;
 mod objects;
@@ -13,9 +14,11 @@ mod qp;
 mod query;
 mod srq;
 
+use super::numbers::Numbers;
 use super::pipes::FileId;
 use super::{Platform, Returned, require};
 use crate::bus::Process;
+use crate::machine::{ADAPTERS, MAX_RING_SIZE};
 use abi::{DestroyCqResponse, EventsReported, Handle, Nothing, PaddedHandle};
 use command::{Command, EXTENDED};
 use context::Context;
@@ -43,6 +46,9 @@ struct Shared {
     /// Each completion channel, and who made it.
     channels: HashMap<FileId, Pid>,
     qps: HashMap<QpId, qp::Qp>,
+    qps_created: u64,
+    /// For each adapter, the QP numbers that qed counts as taken.
+    qp_numbers: [Numbers; ADAPTERS.len()],
     xrcds: HashMap<(AdapterId, u16), domains::Xrcd>,
     /// The context and the handle that get an object's events.
     owners: HashMap<qedr_model::Object, (FileId, u32)>,
@@ -208,7 +214,14 @@ impl Call<'_> {
         })
     }
 
-    /// Stands for pinning a ring. Its pages stay where they are, so only their presence is checked.
+    /// Pins a ring. Only patched qedr checks that firmware can be told of all its pages.
+    fn pin_ring(&self, address: u64, length: u64) -> nix::Result<Region> {
+        let fits = length <= u64::from(MAX_RING_SIZE) - address % 4096;
+        require(fits || !self.platform.machine.is_patched(), EINVAL)?;
+        self.pin(address, length)
+    }
+
+    /// Stands for pinning memory. Its pages stay where they are, so only their presence is checked.
     fn pin(&self, address: u64, length: u64) -> nix::Result<Region> {
         let last =
             length.checked_sub(1).and_then(|last| address.checked_add(last)).ok_or(EINVAL)?;
@@ -251,10 +264,15 @@ impl Call<'_> {
             Kind::Ah => Ok(()),
             Kind::Cq { id, .. } => fabric.destroy_cq(id).map(drop),
             Kind::Srq { id, .. } => fabric.destroy_srq(id),
-            Kind::Qp { id, .. } => self.put_qp(id),
+            Kind::Qp { id, serial, .. } => self.put_qp(id, serial),
         };
         for &record in &object.records {
             self.context.mappings.remove_record(record);
+        }
+        let owners = &mut self.shared.owners;
+        let is_own = |in_model: &_| owners.get(in_model) == Some(&(self.caller.file, handle));
+        if let Some(in_model) = object.kind.in_model().filter(is_own) {
+            owners.remove(&in_model);
         }
         self.withdraw_events(&mut object);
         Ok(object)

@@ -5,7 +5,7 @@ use super::abi::state::{ERR, INIT, RESET, RTR, RTS, SQD, SQE};
 use super::abi::{Destination, ExtendedModifyQp, ExtendedTail, ModifyQp, Nothing, access};
 use super::{Call, command::Command, qp::Qp};
 use crate::kernel::require;
-use crate::machine::{self, ACTIVE_MTU, HOP_LIMIT};
+use crate::machine::{self, HOP_LIMIT};
 use nix::errno::Errno::{EINVAL, EOPNOTSUPP, EPERM};
 use qedr_model::{Gid, QpChanges, QpState};
 use std::net::Ipv6Addr;
@@ -63,14 +63,19 @@ fn remember(qp: &mut Qp, request: &ModifyQp, given: u32) {
         RD_ATOMIC => max_rd_atomic, DEST_RD_ATOMIC => max_dest_rd_atomic,
         RNR_TIMER => min_rnr_timer, DEST_QPN => dest_qp_num, STATE => qp_state
     );
-    qp.attr.path_mtu = qp.attr.path_mtu.min(ACTIVE_MTU);
+    if given & STATE != 0 {
+        let state = request.attr.qp_state;
+        qp.has_requester = state == RTS || (qp.has_requester && state != RESET);
+        qp.had_last_wqe_event &= state != RESET;
+    }
     if given & AV != 0 {
-        let Destination { dgid, flow_label, sgid_index, traffic_class, .. } = request.dest;
+        let Destination { dgid, flow_label, sgid_index, traffic_class, sl, .. } = request.dest;
         qp.dest = Destination {
             dgid: in_firmware_order(dgid),
             flow_label,
             sgid_index,
             traffic_class,
+            sl,
             hop_limit: HOP_LIMIT,
             ..Default::default()
         };
@@ -114,8 +119,12 @@ impl Call<'_> {
 
     fn change_qp(&mut self, mut request: ModifyQp) -> nix::Result<()> {
         require(request.attr_mask & !STANDARD == 0, EOPNOTSUPP)?;
-        let id = self.context.objects.qp(request.qp_handle)?;
-        let (qp, machine) = (&self.shared.qps[&id], self.platform.machine);
+        let (id, serial) = self.context.objects.qp(request.qp_handle)?;
+        let machine = self.platform.machine;
+        let Some(qp) = self.qp(id, serial) else {
+            self.report_shared_number(id);
+            return Err(EINVAL);
+        };
         let (given, path) = self.check_in_core(qp, &request)?;
 
         let attr = request.attr;
@@ -133,6 +142,13 @@ impl Call<'_> {
         let responder_limit = machine.by_protocol(64, 32);
         require(!has(DEST_RD_ATOMIC) || attr.max_dest_rd_atomic <= responder_limit, EINVAL)?;
 
+        request.attr.path_mtu = attr.path_mtu.min(machine.active_mtu(id.adapter));
+        if !machine.is_patched() {
+            request.dest.sl = 0;
+        }
+        if has(STATE) && to == RESET {
+            self.free_number_at_reset(id);
+        }
         let changes = QpChanges {
             state: has(STATE).then_some(match to {
                 RESET => QpState::Reset,
@@ -145,6 +161,7 @@ impl Call<'_> {
             notify_drained: has(SQD_NOTIFY),
             access: (has(ACCESS) && !machine.iwarp).then(|| access::rights(attr.qp_access_flags)),
             path,
+            mtu: has(MTU).then(|| 128 << request.attr.path_mtu),
             dest_qp: has(DEST_QPN).then_some(attr.dest_qp_num),
             ack_timeout_ms: has(TIMEOUT).then(|| match attr.timeout {
                 0 => 0,
@@ -162,6 +179,10 @@ impl Call<'_> {
         request.attr.qp_state = if to == SQE { ERR } else { to };
         // As in qedr, the state advances even if firmware refuses.
         self.shared.qps.entry(id).and_modify(|qp| remember(qp, &request, given));
-        self.platform.fabric.modify_qp(id, changes).map_err(|_| EINVAL)
+        self.platform.fabric.modify_qp(id, changes).map_err(|_| EINVAL)?;
+        if has(STATE) && matches!(to, ERR | SQE) {
+            self.moved_to_error(id, request.qp_handle)?;
+        }
+        Ok(())
     }
 }

@@ -23,11 +23,14 @@ pub enum Kind {
         id: SrqId,
         xrc: bool,
         max_wr: u32,
+        max_sge: u32,
         limit: u32,
     },
     /// One of perhaps several handles to a QP. Only the one that created it gets its events.
     Qp {
         id: QpId,
+        /// Tells apart two QPs that were given one number.
+        serial: u64,
         opened: bool,
     },
 }
@@ -38,7 +41,7 @@ impl Kind {
         match self {
             Self::Cq { id, .. } => Some(qedr_model::Object::Cq(id)),
             Self::Srq { id, .. } => Some(qedr_model::Object::Srq(id)),
-            Self::Qp { id, opened: false } => Some(qedr_model::Object::Qp(id)),
+            Self::Qp { id, opened: false, .. } => Some(qedr_model::Object::Qp(id)),
             _ => None,
         }
     }
@@ -157,8 +160,8 @@ impl Objects {
         lookup!(self, handle, Kind::Cq { id, .. } => id)
     }
 
-    /// The QP with this handle.
-    pub fn qp(&self, handle: u32) -> nix::Result<QpId> {
-        lookup!(self, handle, Kind::Qp { id, .. } => id)
+    /// The QP with this handle, and its serial.
+    pub fn qp(&self, handle: u32) -> nix::Result<(QpId, u64)> {
+        lookup!(self, handle, Kind::Qp { id, serial, .. } => (id, serial))
     }
 }

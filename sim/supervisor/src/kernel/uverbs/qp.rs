@@ -12,21 +12,41 @@ use crate::kernel::require;
 use crate::machine::{MAX_SGE, MAX_WR, PORT};
 use kernel_abi::{CreateQpRequest, CreateQpResponse as DriverResponse};
 use nix::errno::Errno::{EINVAL, ENOENT, ENOMEM, EOPNOTSUPP};
-use qedr_model::{QpChanges, QpId, QpKind, QpParams, QpState, Queue, Region, register};
+use qedr_model::{QpId, QpKind, QpParams, QpState, Queue, Region, register};
+use std::collections::hash_map::Entry;
 use zerocopy::IntoBytes;
 
 /// What the kernel remembers of a QP.
 pub struct Qp {
     pub qp_type: u8,
-    kind: QpKind,
+    pub kind: QpKind,
+    serial: u64,
     handles: u32,
+    /// It has been in RTS since it was created or reset.
+    pub has_requester: bool,
+    /// It is on an SRQ, and the driver is one that raises the last-WQE event.
+    gets_last_wqe_event: bool,
+    /// It has had that event since it was created or reset.
+    pub had_last_wqe_event: bool,
     cap: Capacities,
     /// `qp_state` is the last state asked for. The adapter may have left it since.
     pub attr: QpAttributes,
     pub dest: Destination,
 }
 
+impl Qp {
+    /// Whether the last-WQE event is due, which it is only once.
+    pub fn take_last_wqe_event(&mut self) -> bool {
+        self.gets_last_wqe_event && !std::mem::replace(&mut self.had_last_wqe_event, true)
+    }
+}
+
 impl Call<'_> {
+    /// What is remembered of a QP, unless a new QP has been given its number.
+    pub(super) fn qp(&self, id: QpId, serial: u64) -> Option<&Qp> {
+        self.shared.qps.get(&id).filter(|qp| qp.serial == serial)
+    }
+
     pub(super) fn create_qp(&mut self, command: &Command) -> nix::Result<()> {
         let (request, parts) = command.split()?;
         let (core, driver) = self.make_qp(request, 0, parts.driver_request())?;
@@ -83,7 +103,8 @@ impl Call<'_> {
         require(cap.max_send_wr <= MAX_WR && cap.max_inline_data <= machine.max_inline(), EINVAL)?;
         require(cap.max_send_sge <= MAX_SGE && cap.max_recv_sge <= MAX_SGE, EINVAL)?;
 
-        let sq = send_cq.map(|cq| Ok((self.pin(rings.sq_addr, rings.sq_len)?, cq))).transpose()?;
+        let sq =
+            send_cq.map(|cq| Ok((self.pin_ring(rings.sq_addr, rings.sq_len)?, cq))).transpose()?;
         let has_rq = recv_cq.is_some() && srq.is_none();
         let params = QpParams {
             user: self.context.user,
@@ -93,7 +114,7 @@ impl Call<'_> {
             async_handle: 0,
             edpm_ack_always: self.context.edpm_ack_always,
             sq,
-            rq: has_rq.then(|| self.pin(rings.rq_addr, rings.rq_len)).transpose()?,
+            rq: has_rq.then(|| self.pin_ring(rings.rq_addr, rings.rq_len)).transpose()?,
             srq,
             recv_cq,
         };
@@ -109,7 +130,7 @@ impl Call<'_> {
         if request.qp_type == XRC_SEND {
             (request.cap.max_recv_wr, request.cap.max_recv_sge) = (0, 0);
         }
-        let (params, parents) = self.check_qp(&request, flags, rings)?;
+        let (mut params, parents) = self.check_qp(&request, flags, rings)?;
         let machine = self.platform.machine;
         if machine.iwarp {
             // qed refuses rings whose page lists outgrow its shared queue page.
@@ -117,15 +138,21 @@ impl Call<'_> {
             require(params.sq.as_ref().is_none_or(|(ring, _)| fits(ring, 1536)), ENOMEM)?;
             require(params.rq.as_ref().is_none_or(|ring| fits(ring, 512)), ENOMEM)?;
         }
-        let id = self.platform.fabric.create_qp(params.clone()).map_err(|_| ENOMEM)?;
-        if machine.iwarp {
-            // rdma_cm grants the connecting side no rights, yet its peer can read and write.
-            let access = Some(access::rights(access::REMOTE));
-            let _ = self.platform.fabric.modify_qp(id, QpChanges { access, ..Default::default() });
+        let id = self.take_qp_number()?;
+        if request.qp_type == XRC_RECV {
+            // qedr means this to be the QP's number, but copies that before it is assigned.
+            params.handle = if machine.is_patched() { id.number.into() } else { 0 };
         }
+        if self.platform.fabric.create_qp_at(id.icid(), params.clone()).is_err() {
+            self.free_qp_number(id);
+            return Err(ENOMEM);
+        }
+        self.shared.qps_created += 1;
+        let serial = self.shared.qps_created;
 
         let rings = params.sq.iter().map(|(ring, _)| ring).chain(&params.rq);
-        let object = Object::new(Kind::Qp { id, opened: false }, request.user_handle, parents);
+        let object =
+            Object::new(Kind::Qp { id, serial, opened: false }, request.user_handle, parents);
         let mut object = object.pinning(rings);
         let mut cap = Capacities { max_inline_data: machine.max_inline(), ..Default::default() };
         let mut driver = DriverResponse {
@@ -148,8 +175,18 @@ impl Call<'_> {
             driver.rq_icid = id.icid();
             driver.rq_db_rec_addr = self.add_record(&mut object, Queue::Rq(id));
         }
-        let (attr, dest) = Default::default();
-        let qp = Qp { qp_type: request.qp_type, kind: params.kind, handles: 1, cap, attr, dest };
+        let qp = Qp {
+            qp_type: request.qp_type,
+            kind: params.kind,
+            serial,
+            handles: 1,
+            has_requester: false,
+            gets_last_wqe_event: params.srq.is_some() && machine.is_patched(),
+            had_last_wqe_event: false,
+            cap,
+            attr: Default::default(),
+            dest: Default::default(),
+        };
         self.shared.qps.insert(id, qp);
         let qp_handle = self.insert(object);
         // ib_core creates an XRC receive QP as its own, so the driver has nobody to answer.
@@ -162,8 +199,10 @@ impl Call<'_> {
         let kind = QpKind::XrcRecv(self.context.objects.xrcd(xrcd_handle)?);
         let id = QpId { adapter: self.caller.adapter, number: qpn };
         let qp = self.shared.qps.get_mut(&id).filter(|qp| qp.kind == kind && qp_type == XRC_RECV);
-        qp.ok_or(EINVAL)?.handles += 1;
-        let object = Object::new(Kind::Qp { id, opened: true }, user_handle, [xrcd_handle]);
+        let qp = qp.ok_or(EINVAL)?;
+        qp.handles += 1;
+        let kind = Kind::Qp { id, serial: qp.serial, opened: true };
+        let object = Object::new(kind, user_handle, [xrcd_handle]);
         parts.respond(&CreateQpResponse {
             qp_handle: self.insert(object),
             qpn,
@@ -172,11 +211,14 @@ impl Call<'_> {
     }
 
     /// Drops one handle to a QP, and with the last one the QP.
-    pub(super) fn put_qp(&mut self, id: QpId) -> Result<(), qedr_model::Error> {
-        match self.shared.qps.get_mut(&id) {
-            Some(qp) if qp.handles > 1 => qp.handles -= 1,
+    pub(super) fn put_qp(&mut self, id: QpId, serial: u64) -> Result<(), qedr_model::Error> {
+        let Entry::Occupied(mut entry) = self.shared.qps.entry(id) else { return Ok(()) };
+        match entry.get_mut() {
+            qp if qp.serial != serial => {}
+            qp if qp.handles > 1 => qp.handles -= 1,
             _ => {
-                self.shared.qps.remove(&id);
+                let qp = entry.remove();
+                self.free_number_at_destroy(id, &qp);
                 self.platform.fabric.destroy_qp(id)?;
             }
         }
@@ -185,8 +227,10 @@ impl Call<'_> {
 
     pub(super) fn query_qp(&mut self, command: &Command) -> nix::Result<()> {
         let (PaddedHandle { handle, .. }, parts) = command.split()?;
-        let id = self.context.objects.qp(handle)?;
-        let qp = &self.shared.qps[&id];
+        let (id, serial) = self.context.objects.qp(handle)?;
+        let qp = self.qp(id, serial).ok_or(EINVAL)?;
+        // qed takes a requester without a responder for a fault of its own.
+        require(qp.kind != QpKind::XrcSend || !qp.has_requester, EINVAL)?;
         let state = match self.platform.fabric.qp_state(id).map_err(|_| EINVAL)? {
             QpState::Reset | QpState::Init | QpState::Rtr if self.platform.machine.iwarp => {
                 state::INIT

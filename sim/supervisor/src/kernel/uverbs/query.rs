@@ -5,7 +5,7 @@ use super::abi::{
 };
 use super::{Call, command::Command};
 use crate::kernel::require;
-use crate::machine::{self, ACTIVE_MTU, FIRMWARE, MAX_CQE, MAX_SGE, MAX_WR, PCI_ID, PORT};
+use crate::machine::{self, FIRMWARE, MAX_SGE, MAX_WR, PCI_ID, PORT};
 use nix::errno::Errno::EINVAL;
 
 impl Call<'_> {
@@ -16,9 +16,7 @@ impl Call<'_> {
         const GLOBAL_ATOMICS: u32 = 2;
         let machine = &self.platform.machine;
         let guid = machine::guid(self.caller.adapter);
-        let connections = 1 << 15;
-        // On iWARP qed keeps some for connections that have yet to be accepted.
-        let max_qp = connections - machine.by_protocol(0, 256);
+        let (connections, max_qp) = (machine.connections.into(), machine.max_qps().into());
         DeviceAttributes {
             fw_ver: u32::from_be_bytes(FIRMWARE).into(),
             node_guid: guid,
@@ -34,14 +32,15 @@ impl Call<'_> {
             max_sge: MAX_SGE,
             max_sge_rd: MAX_SGE,
             max_cq: machine.by_protocol(2 * max_qp, max_qp),
-            max_cqe: MAX_CQE,
+            max_cqe: machine.max_cqe(),
             max_mr: (1 << 17) - 2,
             max_pd: 1 << 16,
             max_qp_rd_atom: 32,
             max_qp_init_rd_atom: 32,
             atomic_cap: if machine.atomics { GLOBAL_ATOMICS } else { 0 },
             max_ah: connections,
-            max_srq: 1 << 15,
+            max_srq: connections,
+            max_srq_sge: machine.max_srq_sge(),
             max_srq_wr: MAX_WR,
             max_pkeys: machine.by_protocol(1, 0),
             local_ca_ack_delay: 15,
@@ -78,7 +77,7 @@ impl Call<'_> {
             pkey_tbl_len: machine.by_protocol(1, 0),
             state: 4,   // active
             max_mtu: 5, // 4096
-            active_mtu: ACTIVE_MTU,
+            active_mtu: machine.active_mtu(self.caller.adapter),
             max_vl_num: 4,
             active_width: 1,                  // one lane
             active_speed: 32,                 // of 25 Gb/s

@@ -28,7 +28,7 @@ impl Call<'_> {
         self.make_srq(request, &parts)
     }
 
-    /// qedr checks neither `max_sge` nor `srq_limit`, and leaves `srqn` to its own response.
+    /// qedr does not check `srq_limit`, and leaves `srqn` to its own response.
     fn make_srq(
         &mut self,
         request: CreateXsrq,
@@ -44,16 +44,17 @@ impl Call<'_> {
         }
         let pd = objects.pd(pd_handle)?;
         require(matches!(srq_type, BASIC | XRC), EOPNOTSUPP)?;
-        require(max_wr <= MAX_WR, EINVAL)?;
+        let is_patched = self.platform.machine.is_patched();
+        require(max_wr <= MAX_WR && (max_sge <= MAX_SGE || !is_patched), EINVAL)?;
 
         let buffers: CreateSrqRequest = parts.driver_request();
-        let ring = self.pin(buffers.srq_addr, buffers.srq_len).map_err(|_| EFAULT)?;
+        let ring = self.pin_ring(buffers.srq_addr, buffers.srq_len).map_err(|_| EFAULT)?;
         let producers = self.pin(buffers.prod_pair_addr, 8).map_err(|_| EFAULT)?;
         let params = SrqParams { pd, ring, producers, xrc };
         let id = self.platform.fabric.create_srq(self.caller.adapter, params.clone());
         let id = id.map_err(|_| EFAULT)?;
 
-        let kind = Kind::Srq { id, xrc: xrc.is_some(), max_wr, limit: 0 };
+        let kind = Kind::Srq { id, xrc: xrc.is_some(), max_wr, max_sge, limit: 0 };
         let srq = Object::new(kind, request.user_handle, parents);
         let srq_handle = self.insert(srq.pinning([&params.ring, &params.producers]));
         parts.respond_with(
@@ -77,15 +78,16 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// qedr answers with the device's limits, not the queue's.
+    /// Unpatched qedr answers with the device's limits, not the queue's.
     pub(super) fn query_srq(&mut self, command: &Command) -> nix::Result<()> {
         let (PaddedHandle { handle, .. }, parts) = command.split()?;
-        let srq_limit = lookup!(self.context.objects, handle, Kind::Srq { limit, .. } => limit)?;
-        parts.respond(&QuerySrqResponse {
-            max_wr: MAX_WR,
-            max_sge: MAX_SGE,
-            srq_limit,
-            reserved: 0,
-        })
+        let (own, srq_limit) = lookup!(
+            self.context.objects,
+            handle,
+            Kind::Srq { max_wr, max_sge, limit, .. } => ((max_wr, max_sge), limit)
+        )?;
+        let (max_wr, max_sge) =
+            if self.platform.machine.is_patched() { own } else { (MAX_WR, MAX_SGE) };
+        parts.respond(&QuerySrqResponse { max_wr, max_sge, srq_limit, reserved: 0 })
     }
 }
