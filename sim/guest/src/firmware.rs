@@ -119,6 +119,7 @@ impl Call<'_> {
         Ok(SrqParams {
             pd: message.get("pd")?,
             ring: self.ring("")?,
+            page_size: 4096,
             producers: Region::contiguous(PHYSICAL, message.get("producers")?, 8),
             xrc: message.flag("xrc")?.then_some((message.get("xrcd")?, self.cq("cq")?)),
         })

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::adapter::{Mr, User};
 use crate::format::cqe;
-use crate::queue::{Cq, Qp, Srq, check_shape};
+use crate::queue::{Cq, PAGE, Qp, Srq, check_shape};
 use crate::timers::Timer;
 use crate::{
     AdapterId, CqId, CqParams, Error, Fabric, MrParams, QpId, QpKind, QpParams, QpState, Queue,
@@ -126,6 +126,12 @@ impl Fabric {
     pub fn create_srq(&mut self, adapter: AdapterId, params: SrqParams) -> Result<SrqId, Error> {
         self.check_ring("a new SRQ", &params.ring, u16::MAX)?;
         check_backed(&params.producers, 8)?;
+        if u64::from(params.page_size) != PAGE {
+            let detail =
+                format!("pages of {} bytes are stated, and of {PAGE} listed", params.page_size);
+            self.log.violate("a new SRQ", Violation::new(Rule::SrqPageSize, detail));
+        }
+        params.xrc.into_iter().for_each(|(_, cq)| self.recovery.expect_icid(Queue::Cq(cq)));
         let owner = self.adapters.get(adapter)?;
         let table = if params.xrc.is_some() { &mut owner.xrc_srqs } else { &mut owner.srqs };
         let id = table.insert(|id| Srq::new(SrqId { adapter, id }, params))?;
@@ -166,6 +172,8 @@ impl Fabric {
         if let Some(ring) = &params.rq {
             self.check_ring("a new RQ", ring, rq_pages)?;
         }
+        let cqs = params.sq.iter().map(|&(_, cq)| cq).chain(params.recv_cq);
+        cqs.for_each(|cq| self.recovery.expect_icid(Queue::Cq(cq)));
         let owner = self.adapters.get(adapter)?;
         if let Some(icid) = icid {
             owner.qps.offer(owner.qp_slot(icid).into());

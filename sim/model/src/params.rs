@@ -166,6 +166,8 @@ pub struct SrqParams {
     pub pd: u16,
     /// Its ring.
     pub ring: Region,
+    /// The size of the ring's pages, as the kernel states it.
+    pub page_size: u16,
     /// Its producer pair: 8 bytes or more.
     pub producers: Region,
     /// For an XRC SRQ, its domain and its CQ.

@@ -13,6 +13,10 @@ pub enum Rule {
     NoSuchRegister,
     /// A doorbell for a queue that does not exist, or that belongs to another context.
     NoSuchQueue,
+    /// A store to a window past the 256 that firmware can tell apart.
+    WindowId,
+    /// A recovery record that does not hold its own queue's icid, so that a replay rings another.
+    RecordIcid,
     /// A doorbell with wrong flags or parameters.
     DoorbellFormat,
     /// A producer index that goes backwards, or that announces more than the ring can hold.
@@ -47,6 +51,8 @@ pub enum Rule {
     EdpmOnXrc,
     /// A WQE with an unknown type, wrong flags, or sizes that disagree.
     WqeFormat,
+    /// Immediate data on iWARP, which has none.
+    ImmOnIwarp,
     /// A WQE with more than four SGEs.
     TooManySges,
     /// More inline data than the protocol allows.
@@ -57,6 +63,8 @@ pub enum Rule {
     RingOverrun,
     /// A ring that is not whole aligned pages, or has more pages than firmware can be told.
     RingShape,
+    /// An SRQ whose stated page size is not that of its page list.
+    SrqPageSize,
     /// A CQ buffer whose size is not what the kernel computed.
     CqSize,
 }

@@ -56,6 +56,7 @@ impl Fabric {
         let size = u64::from(register::WINDOW_SIZE);
         let window = u16::try_from(offset / size).ok().filter(|&window| window < config.windows);
         let window = window.ok_or_else(|| nowhere("the window was not granted"))?;
+        require!(window <= u8::MAX.into(), WindowId, "window {window}");
         let at = u16::try_from(offset % size).unwrap_or(u16::MAX);
         let width = bytes.len();
 

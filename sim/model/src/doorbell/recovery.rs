@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::POST_RQ_FLAG;
 use crate::format::Doorbell;
 use crate::timers::Timer;
+use crate::violation::require;
 use crate::{Fabric, Host, Queue, Region, TraceEvent, Violation, dma, register};
 
 /// How soon the records are replayed again when one did not yet hold a dropped doorbell.
@@ -21,6 +22,9 @@ pub struct Recovery {
     records: BTreeMap<Queue, Region>,
     /// Each queue's latest doorbell, if that was dropped and no replay has made it good.
     lost: BTreeMap<Queue, u64>,
+    /// The queues whose records may still be blank, because the call that creates them may not have
+    /// returned. The kernel can replay one in that instant, whatever the provider does.
+    new: BTreeSet<Queue>,
     /// The queues rung since their records were last traced.
     untraced: BTreeSet<Queue>,
 }
@@ -28,11 +32,18 @@ pub struct Recovery {
 impl Recovery {
     pub fn register(&mut self, queue: Queue, record: Region) {
         self.records.insert(queue, record);
+        self.new.insert(queue);
+    }
+
+    /// The program has used the queue, so the provider has had the time to fill in its record.
+    pub fn expect_icid(&mut self, queue: Queue) {
+        self.new.remove(&queue);
     }
 
     pub fn forget(&mut self, queue: Queue) {
         self.records.remove(&queue);
         self.lost.remove(&queue);
+        self.new.remove(&queue);
         self.untraced.remove(&queue);
     }
 
@@ -87,12 +98,12 @@ impl Fabric {
             if let Some(&missed) = lost.get(&queue).filter(|&&missed| missed != value) {
                 self.recovery.lost.insert(queue, missed);
             }
-            // A queue that was never rung has a blank record, which names no queue.
-            if value != 0 {
-                self.log.trace(|| TraceEvent::Record { queue, value, replayed: true });
-                if let Err(violation) = self.replay(host, queue, Doorbell(value)) {
-                    self.log.violate(format_args!("{queue} recovery record"), violation);
-                }
+            if value == 0 && self.recovery.new.contains(&queue) {
+                continue;
+            }
+            self.log.trace(|| TraceEvent::Record { queue, value, replayed: true });
+            if let Err(violation) = self.replay(host, queue, Doorbell(value)) {
+                self.log.violate(format_args!("{queue} recovery record"), violation);
             }
         }
         if !self.recovery.lost.is_empty() {
@@ -128,8 +139,10 @@ impl Fabric {
         };
         let Some((user, register, stale)) = found else { return Ok(()) };
         // The record goes out as a doorbell, so its own icid decides which queue hears it.
-        let queue = self.find_queue(user, register, record.icid())?;
-        if stale {
+        let is_own = self.find_queue(user, register, record.icid()).is_ok_and(|it| it == queue);
+        require!(is_own, RecordIcid, "its replay rings icid {}", record.icid());
+        // A blank doorbell has no command for the CQ with icid 0.
+        if stale || (record.0 == 0 && register == register::CQ) {
             self.log.counters.stale_records += 1;
         } else {
             self.ring(host, queue, register, record)?;

@@ -11,6 +11,8 @@ impl Fabric {
         let roce = self.adapters.is_roce(id.adapter);
         let qp = self.adapters.qp(id)?;
         qp.attributes.apply(&changes);
+        self.recovery.expect_icid(Queue::Sq(id));
+        self.recovery.expect_icid(Queue::Rq(id));
         let failed = qp.state == QpState::Error;
         match changes.state {
             None => {}

@@ -28,6 +28,8 @@ pub struct Cq {
     pub notifications: u16,
     slot: u32,
     toggle: u8,
+    /// The latest entry, and the lane that it went by.
+    latest: ([u8; cqe::SIZE], Lane),
     /// The producer index after the latest solicited or failed entry, until that is consumed.
     solicited: Option<u32>,
 }
@@ -47,11 +49,12 @@ impl Cq {
             notifications: 0,
             slot: 0,
             toggle: 1,
+            latest: ([0; cqe::SIZE], Lane::Early),
             solicited: None,
         }
     }
 
-    /// Writes the next entry, with its toggle bit last.
+    /// Writes the next entry.
     pub fn post(
         &mut self,
         host: &mut dyn Host,
@@ -67,11 +70,8 @@ impl Cq {
         if self.overflowed {
             return Err(Overflow);
         }
-        let offset = u64::from(self.slot) * cqe::SIZE as u64;
-        bytes[cqe::FLAGS] = bytes[cqe::FLAGS] & !1 | (self.toggle ^ 1);
-        dma.put(host, lane, &self.ring, offset, &bytes);
-        bytes[cqe::FLAGS] ^= 1;
-        dma.put(host, lane, &self.ring, offset + cqe::FLAGS as u64, &[bytes[cqe::FLAGS]]);
+        bytes[cqe::FLAGS] = bytes[cqe::FLAGS] & !1 | self.toggle;
+        self.write_chunk(host, dma, lane, bytes);
 
         let failed = bytes[cqe::STATUS] != 0;
         log.counters.cqes += 1;
@@ -87,6 +87,35 @@ impl Cq {
         }
         self.notify(log);
         Ok(())
+    }
+
+    /// Firmware writes the ring in chunks of two entries, and the toggle bit comes last here.
+    ///
+    /// Marvell's driver says that the first of a chunk clobbers the second. Nothing says whether
+    /// the second writes the first again, so the model does: that is the worse reading, and a
+    /// provider that is right under it never stores to the ring, and is right under the other too.
+    fn write_chunk(
+        &mut self,
+        host: &mut dyn Host,
+        dma: &mut Dma,
+        lane: Lane,
+        entry: [u8; cqe::SIZE],
+    ) {
+        let not_yet = |mut entry: [u8; cqe::SIZE]| {
+            entry[cqe::FLAGS] = entry[cqe::FLAGS] & !1 | (self.toggle ^ 1);
+            entry
+        };
+        let (chunk, lane) = match self.latest {
+            _ if self.slot % 2 == 0 => ([not_yet(entry), not_yet([0xa5; cqe::SIZE])], lane),
+            // The chunk's two writes must not overtake each other.
+            (first, Lane::Late) => ([first, not_yet(entry)], Lane::Late),
+            (first, Lane::Early) => ([first, not_yet(entry)], lane),
+        };
+        let offset = |slot: u32| u64::from(slot) * cqe::SIZE as u64;
+        dma.put(host, lane, &self.ring, offset(self.slot & !1), chunk.as_flattened());
+        let flags = offset(self.slot) + cqe::FLAGS as u64;
+        dma.put(host, lane, &self.ring, flags, &[entry[cqe::FLAGS]]);
+        self.latest = (entry, lane);
     }
 
     /// Breaks the CQ for good.

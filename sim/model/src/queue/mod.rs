@@ -9,5 +9,5 @@ mod send;
 pub use completion::Cq;
 pub use pair::{Attributes, Qp};
 pub use receive::{Posted, RecvQueue, Srq};
-pub use ring::{Ring, check_shape};
+pub use ring::{PAGE, Ring, check_shape};
 pub use send::{SendQueue, Wait};

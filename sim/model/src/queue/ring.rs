@@ -5,7 +5,7 @@ use crate::violation::require;
 use crate::{Host, Region, Violation, dma};
 
 /// The size of the pages that firmware counts.
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
 /// The most bytes fetched at once.
 const MAX_FETCH: usize = 16 * 1024;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Ring;
 use crate::format::ELEMENT;
-use crate::format::send::{self, Data, Request};
+use crate::format::send::{self, Data, Op, Request};
 use crate::log::Log;
 use crate::violation::require;
 use crate::{CqId, Host, Protocol, Queue, Region, TraceEvent, Violation};
@@ -124,6 +124,8 @@ fn check(wqe: &[u8], protocol: Protocol, previous: u8) -> Result<Request, Violat
     };
     let too_long = matches!(request.data, Data::Inline(_)) && request.length > limit;
     require!(!too_long, InlineTooLong, "{} bytes, but the limit is {limit}", request.length);
+    let has_imm = matches!(request.op, Op::SendWithImm | Op::WriteWithImm);
+    require!(!has_imm || protocol == Protocol::Roce, ImmOnIwarp, "{:?}", request.op);
     let said = send::previous_size(wqe);
     require!(said == previous, PreviousSize, "{said}, but the WQE before had {previous} elements");
     Ok(request)

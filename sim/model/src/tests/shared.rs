@@ -17,7 +17,10 @@ impl Shared {
         let [ring, producers] = [PAGE; 2].map(|len| rig.memory.allocate(len));
         let (producer, pair) = (Producer::at(&ring), producers.address());
         let xrc = xrcd.map(|xrcd| (xrcd, rig.ends[B].cq));
-        let id = rig.fabric.create_srq(1, SrqParams { pd: 0, ring, producers, xrc }).unwrap();
+        let id = rig
+            .fabric
+            .create_srq(1, SrqParams { pd: 0, ring, page_size: 4096, producers, xrc })
+            .unwrap();
         Self { id, ring: producer, pair }
     }
 

@@ -5,6 +5,7 @@ use super::abi::{
     CreateSrq, CreateSrqResponse, CreateXsrq, ModifySrq, Nothing, PaddedHandle, QuerySrqResponse,
 };
 use super::command::{Command, Parts};
+use super::mappings::PAGE_SIZE;
 use super::objects::{Kind, Object, lookup};
 use crate::kernel::require;
 use crate::machine::{MAX_SGE, MAX_WR};
@@ -50,7 +51,9 @@ impl Call<'_> {
         let buffers: CreateSrqRequest = parts.driver_request();
         let ring = self.pin_ring(buffers.srq_addr, buffers.srq_len).map_err(|_| EFAULT)?;
         let producers = self.pin(buffers.prod_pair_addr, 8).map_err(|_| EFAULT)?;
-        let params = SrqParams { pd, ring, producers, xrc };
+        // The field has 16 bits, so that 64 KiB becomes 0.
+        let page_size = if is_patched { 4096 } else { (*PAGE_SIZE & 0xffff) as u16 };
+        let params = SrqParams { pd, ring, page_size, producers, xrc };
         let id = self.platform.fabric.create_srq(self.caller.adapter, params.clone());
         let id = id.map_err(|_| EFAULT)?;
 
