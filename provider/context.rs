@@ -1,10 +1,11 @@
 //! An open device: what the kernel says of the adapter, and its doorbell region.
 
 use crate::error::Result;
-use crate::hw::burst::WORDS_PER_FLUSH;
+use crate::hw::dpm::WORDS_PER_FLUSH;
 use crate::io::doorbell::Region;
-use crate::io::memory::{Allocator, ForkCalls, Source};
+use crate::io::memory::{Allocator, ForkCalls, Memory};
 use crate::patches;
+use crate::windows::Windows;
 use kernel_abi::{AllocContextRequest, AllocContextResponse, context_flags, dpm_flags};
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -81,6 +82,7 @@ pub struct Context<'a> {
     pub limits: Limits,
     pub dpm: Dpm,
     pub doorbells: Region,
+    pub windows: Windows,
     fork: ForkCalls,
     serials: AtomicU32,
 }
@@ -107,6 +109,7 @@ impl<'a> Context<'a> {
         const MAX_WINDOWS: u16 = 256;
         let windows =
             if response.wids_enabled == 0 { 1 } else { response.wid_count.min(MAX_WINDOWS) };
+        let doorbells = Region::map(fd, response.db_pa, response.db_size as usize)?;
         Ok(Self {
             name,
             sysfs,
@@ -118,14 +121,15 @@ impl<'a> Context<'a> {
                 completions: response.max_cqes,
             },
             dpm: Dpm::new(protocol, response),
-            doorbells: Region::map(fd, response.db_pa, response.db_size as usize, windows.into())?,
+            windows: Windows::new(&doorbells, windows.into())?,
+            doorbells,
             fork,
             serials: AtomicU32::new(1),
         })
     }
 
-    pub fn memory(&self, allocator: Option<Allocator>) -> Source {
-        Source { fork: self.fork, allocator }
+    pub fn memory(&self, allocator: Option<Allocator>) -> Memory {
+        Memory { fork: self.fork, allocator }
     }
 
     /// Whether the kernel's driver says that it has one of our patches.

@@ -3,24 +3,37 @@
 //! A request travels one way: [`ffi`] turns C's pointers into Rust's types, a [`queue`] checks it
 //! and makes room, [`hw`] encodes it, and [`io`] stores it where the adapter sees it. Completions
 //! come back through [`cq`]. Only `ffi`, `io` and `sync` hold unsafe code.
+//!
+//! The modules stand in layers, and each imports only from the layers above it in this file.
 #![deny(unsafe_code)]
 
-mod context;
-mod cq;
-mod domain;
 mod error;
-#[allow(unsafe_code)]
-mod ffi;
 mod hw;
+mod path;
+
 #[allow(unsafe_code)]
 mod io;
-mod log;
 mod patches;
-mod qp;
-mod queue;
+
+mod log;
+
 #[allow(unsafe_code)]
 mod sync;
-mod way;
 
-#[cfg(feature = "exercise")]
-pub use ffi::exercise;
+mod domain;
+mod windows;
+
+mod context;
+
+mod queue;
+
+mod cq;
+
+mod srq;
+
+mod qp;
+
+#[allow(unsafe_code)]
+mod ffi;
+#[cfg(any(test, feature = "models"))]
+pub mod models;

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| qedr_fuzz::exercise::requests(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| qedr_fuzz::models::requests(bytes));

@@ -2,11 +2,11 @@
 
 use super::Cq;
 use super::changes::Fate;
-use super::table::{Entry, Handle, Queue};
-use crate::domain::Use;
+use super::table::{Entry, QpHandle, Source};
 use crate::error::Result;
-use crate::queue::credits::{Completer, Credits};
 use crate::sync::attention::Reason;
+use crate::sync::srq_counts::{SrqConsumer, SrqCounts};
+use crate::sync::users::Use;
 use std::time::Duration;
 
 /// How long a destroy or a reset waits for a poll to end, before it leaves the purge to the next.
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_millis(20);
 /// A slot in a CQ's table. Dropping it removes the queue's completions as well.
 pub struct Attachment<'a> {
     cq: &'a Cq<'a>,
-    pub(super) slot: u16,
+    slot: u16,
     is_filled: bool,
     _cq: Use<'a>,
 }
@@ -28,29 +28,38 @@ impl<'a> Cq<'a> {
     }
 
     /// This CQ's right to complete an SRQ's receives.
-    pub fn completer(&self, credits: &Credits) -> Completer {
-        credits.completer(std::ptr::from_ref(self).addr())
+    pub fn srq_consumer(&self, counts: &SrqCounts) -> SrqConsumer {
+        counts.srq_consumer(std::ptr::from_ref(self).addr())
     }
 
     /// Attaches an XRC SRQ, whose CQEs carry its number instead of a handle.
     ///
     /// Fails with EEXIST if the kernel has taken the number from one whose CQEs may still be here.
-    pub fn attach_xrc(&'a self, credits: &Credits, srq: u16) -> Result<Attachment<'a>> {
+    pub fn attach_xrc(&'a self, counts: &SrqCounts, srq: u16) -> Result<Attachment<'a>> {
         let mut changes = self.changes.lock()?;
         let slot = changes.reserve_xrc_slot(srq)?;
-        changes.add(Entry::new(slot, Queue::Xrc(self.completer(credits), srq), Handle::NONE, 0));
+        changes.add(Entry::new(
+            slot,
+            Source::XrcSrq(self.srq_consumer(counts), srq),
+            QpHandle::NONE,
+            0,
+        ));
         Ok(Attachment { cq: self, slot, is_filled: true, _cq: self.users.add() })
     }
 }
 
 impl Attachment<'_> {
+    pub fn slot(&self) -> u16 {
+        self.slot
+    }
+
     /// Whether this is a forked child's copy, through which nothing may be changed.
     pub fn is_inherited(&self) -> bool {
-        self.cq.ring.is_inherited()
+        self.cq.cursor.ring.is_inherited()
     }
 
     /// Starts accepting CQEs that carry `handle`.
-    pub fn fill(&mut self, queue: Queue, handle: Handle, qp_num: u32) -> Result<()> {
+    pub fn fill(&mut self, queue: Source, handle: QpHandle, qp_num: u32) -> Result<()> {
         self.cq.changes.lock()?.add(Entry::new(self.slot, queue, handle, qp_num));
         self.is_filled = true;
         Ok(())
@@ -66,8 +75,8 @@ impl Attachment<'_> {
         changes.request_purge(self.slot, fate);
         cq.attention.raise(Reason::Purge);
         drop(changes);
-        match cq.reader.lock_within(patience) {
-            Ok(mut reader) => _ = cq.purge(&mut reader),
+        match cq.poller.lock_within(patience) {
+            Ok(mut poller) => _ = cq.purge(&mut poller),
             Err(_) => cq.changes.lock()?.is_overdue = true,
         }
         Ok(())
@@ -77,7 +86,7 @@ impl Attachment<'_> {
     pub fn finish_purge(&self) -> Result<()> {
         let cq = self.cq;
         let is_pending = cq.attention.has(Reason::Purge) && cq.changes.lock()?.has_purge(self.slot);
-        if is_pending { cq.purge(&mut *cq.reader.lock()?) } else { Ok(()) }
+        if is_pending { cq.purge(&mut *cq.poller.lock()?) } else { Ok(()) }
     }
 }
 

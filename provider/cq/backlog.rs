@@ -126,18 +126,18 @@ mod tests {
     #[test]
     fn memory_follows_the_cqes_that_are_left() {
         let (mut backlog, mut chains) = (Backlog::new().unwrap(), [Chain::default(); 3]);
-        let cqe = |id| Cqe([id, 0, 0, 0]);
+        let cqe = |id| Cqe { srq_wr_id: id, ..Cqe::default() };
         backlog.push(&mut chains, 0, cqe(7)).unwrap();
         for round in 0..1000 {
             (0..100).for_each(|id| backlog.push(&mut chains, 1, cqe(id)).unwrap());
             backlog.push(&mut chains, 2, cqe(round)).unwrap();
             let removed = std::iter::from_fn(|| backlog.pop_from(&mut chains, 1));
-            assert!(removed.map(|cqe| cqe.0[0]).eq(0..100));
+            assert!(removed.map(|cqe| cqe.srq_wr_id).eq(0..100));
             backlog.shrink(&mut chains);
             assert!(backlog.nodes.capacity() <= 4 * (usize::try_from(round).unwrap() + 2));
         }
         for id in [7].into_iter().chain(0..1000) {
-            assert_eq!(backlog.oldest().unwrap().0[0], id);
+            assert_eq!(backlog.oldest().unwrap().srq_wr_id, id);
             backlog.pop(&mut chains);
         }
         backlog.shrink(&mut chains);

@@ -5,7 +5,7 @@
 //! or destroying a queue only leaves a note here. All the memory that the change will need is
 //! reserved with the queue's slot, so applying it can't fail.
 
-use super::table::{Entry, NO_SLOT, Queue, Table};
+use super::table::{Entry, NO_SLOT, Source, Table};
 use crate::error::{Errno, Result};
 
 /// What becomes of a queue once its CQEs are gone.
@@ -99,7 +99,7 @@ impl Changes {
                 Fate::Keep => {}
                 Fate::Rewind => table.rewind(slot),
                 Fate::Remove => {
-                    if let Queue::Xrc(_, srq) = table.remove(slot) {
+                    if let Source::XrcSrq(_, srq) = table.remove(slot) {
                         self.xrc_numbers[usize::from(srq)] = false;
                     }
                     self.vacant.push(slot);

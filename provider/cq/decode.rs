@@ -1,79 +1,79 @@
 //! Turns CQEs into work completions: the one decoder behind both polling interfaces.
 //!
-//! A CQE is believed only as far as the ledger agrees. It can complete nothing that is not
+//! A CQE is believed only as far as the shadow ring agrees. It can complete nothing that is not
 //! outstanding, and only a status of 0 with sensible fields is a success.
 
 use super::output::Output;
-use super::table::{Queue, Table};
-use crate::hw::cqe::{self, Arrival, Cqe, Kind};
-use crate::hw::send::{Opcode, flag};
-use crate::queue::work::Details;
-use crate::sync::ledger::{Cursor, Retirer};
-use crate::way::Way;
+use super::table::{Source, Table};
+use crate::hw::cqe::{self, Arrival, Cqe, CqeType};
+use crate::hw::sq::{Opcode, flag};
+use crate::path::Path;
+use crate::queue::work::WqeInfo;
+use crate::sync::shadow::{Consumer, Cursor};
 use rdma_core_sys::*;
 
 /// Decodes `cqe` as far as `out` has room, and then the plain successes of the same queue that
-/// follow it. `None` if `cqe` is for nothing that is outstanding or, the quick way, is no success.
+/// follow it. `None` if `cqe` is for nothing that is outstanding or, on the fast path, is no success.
 #[inline(always)]
 pub fn run(table: &Table, cqe: Cqe, out: &mut impl Output) -> Option<()> {
-    if out.way() == Way::Quick && cqe.status() != 0 {
+    if out.path() == Path::Fast && cqe.status() != 0 {
         return None;
     }
-    let queue = |kind| {
-        let entry = table.find_as(kind, &cqe)?;
+    let queue = |cqe_type| {
+        let entry = table.find_as(cqe_type, &cqe)?;
         Some((&entry.queue, ibv_wc { qp_num: entry.qp_num, ..ibv_wc::default() }))
     };
-    let is_shared = || matches!(queue(Kind::Receive), Some((Queue::Shared(_), _)));
-    let kind = match cqe.kind() {
+    let is_shared = || matches!(queue(CqeType::ResponderRq), Some((Source::Srq(_), _)));
+    let cqe_type = match cqe.cqe_type() {
         // Older firmware gives an SRQ's error CQE the type of an RQ's.
-        Kind::Receive if cqe.status() != 0 && is_shared() => Kind::SharedReceive,
-        kind => kind,
+        CqeType::ResponderRq if cqe.status() != 0 && is_shared() => CqeType::ResponderSrq,
+        cqe_type => cqe_type,
     };
-    match kind {
-        kind @ Kind::Send => {
-            let (Queue::Send(retirer), blank) = queue(kind)? else { return None };
-            let (mut cursor, end) = retirer.outstanding();
+    match cqe_type {
+        cqe_type @ CqeType::Requester => {
+            let (Source::Sq(consumer), blank) = queue(cqe_type)? else { return None };
+            let (mut cursor, end) = consumer.outstanding();
             let run = each(
-                kind,
+                cqe_type,
                 cqe,
                 out,
                 #[inline(always)]
-                |cqe, out| send(retirer, &mut cursor, end, cqe, blank, out),
+                |cqe, out| send(consumer, &mut cursor, end, cqe, blank, out),
             );
-            retirer.retire_to(cursor);
+            consumer.retire_to(cursor);
             run
         }
-        kind @ Kind::Receive => {
-            let (Queue::Receive(retirer), blank) = queue(kind)? else { return None };
-            let (mut cursor, end) = retirer.outstanding();
+        cqe_type @ CqeType::ResponderRq => {
+            let (Source::Rq(consumer), blank) = queue(cqe_type)? else { return None };
+            let (mut cursor, end) = consumer.outstanding();
             let run = each(
-                kind,
+                cqe_type,
                 cqe,
                 out,
                 #[inline(always)]
-                |cqe, out| receive(retirer, &mut cursor, end, cqe, blank, out),
+                |cqe, out| receive(consumer, &mut cursor, end, cqe, blank, out),
             );
-            retirer.retire_to(cursor);
+            consumer.retire_to(cursor);
             run
         }
-        kind @ (Kind::SharedReceive | Kind::XrcReceive) => {
-            let (completer, blank) = match (kind, queue(kind)?) {
-                (Kind::SharedReceive, (Queue::Shared(completer), blank)) => (completer, blank),
-                (Kind::XrcReceive, (Queue::Xrc(completer, srq), blank)) => {
-                    (completer, ibv_wc { qp_num: cqe.xrc_qp_num(), src_qp: (*srq).into(), ..blank })
+        cqe_type @ (CqeType::ResponderSrq | CqeType::ResponderXrcSrq) => {
+            let (consumer, blank) = match (cqe_type, queue(cqe_type)?) {
+                (CqeType::ResponderSrq, (Source::Srq(consumer), blank)) => (consumer, blank),
+                (CqeType::ResponderXrcSrq, (Source::XrcSrq(consumer, srq), blank)) => {
+                    (consumer, ibv_wc { qp_num: cqe.xrc_qp_num(), src_qp: (*srq).into(), ..blank })
                 }
                 _ => return None,
             };
-            let (outstanding, mut count) = (completer.outstanding(), 0);
+            let (outstanding, mut count) = (consumer.outstanding(), 0);
             let run = each(
-                kind,
+                cqe_type,
                 cqe,
                 out,
                 #[inline(always)]
                 |cqe, out| {
                     let wc = arrived(
-                        out.way(),
-                        ibv_wc { wr_id: cqe.shared_wr_id(), ..blank },
+                        out.path(),
+                        ibv_wc { wr_id: cqe.srq_wr_id, ..blank },
                         cqe,
                         u32::MAX,
                     )?;
@@ -82,7 +82,7 @@ pub fn run(table: &Table, cqe: Cqe, out: &mut impl Output) -> Option<()> {
                     Some(true)
                 },
             );
-            completer.complete(count);
+            consumer.complete(count);
             run
         }
     }
@@ -92,14 +92,14 @@ pub fn run(table: &Table, cqe: Cqe, out: &mut impl Output) -> Option<()> {
 /// be used. A CQE that is left over from a run starts the next one.
 #[inline(always)]
 fn each<O: Output>(
-    kind: Kind,
+    cqe_type: CqeType,
     first: Cqe,
     out: &mut O,
     mut step: impl FnMut(&Cqe, &mut O) -> Option<bool>,
 ) -> Option<()> {
     let mut is_finished = step(&first, out)?;
     while is_finished {
-        let Some(next) = out.next_like(kind, &first) else { break };
+        let Some(next) = out.next_like(cqe_type, &first) else { break };
         is_finished = step(&next, out).unwrap_or(false);
     }
     Some(())
@@ -108,26 +108,25 @@ fn each<O: Output>(
 /// Retires requests up to the next one that has a completion, and delivers that.
 #[inline(always)]
 fn send(
-    retirer: &Retirer,
+    consumer: &Consumer,
     cursor: &mut Cursor,
     end: Cursor,
     cqe: &Cqe,
     blank: ibv_wc,
     out: &mut impl Output,
 ) -> Option<bool> {
-    let last = cqe.sends_finished();
+    let last = cqe.sq_cons();
     covers(*cursor, last, end)?;
     loop {
-        let (at, details) = (*cursor, Details(retirer.details(*cursor)));
-        *cursor = at.after(details.control().elements());
+        let (at, info) = (*cursor, WqeInfo(consumer.info(*cursor)));
+        *cursor = at.after(info.control().wqe_size());
         let is_last = cursor.requests() == last;
         // A flush fails all that it covers. Any other error is the last request's alone.
-        let fails = cqe.status() != 0 && (is_last || cqe.status() == Cqe::SEND_FLUSHED);
-        if details.control().has(flag::COMPLETION) || fails {
-            let opcode = COMPLETED_AS[details.control().opcode() as usize];
-            let wc =
-                ibv_wc { wr_id: retirer.wr_id(at), opcode, byte_len: details.length(), ..blank };
-            out.deliver(if fails { failed(wc, cqe, cqe::send_error) } else { wc });
+        let fails = cqe.status() != 0 && (is_last || cqe.status() == Cqe::REQ_FLUSHED);
+        if info.control().has(flag::COMP_FLG) || fails {
+            let opcode = COMPLETED_AS[info.control().opcode() as usize];
+            let wc = ibv_wc { wr_id: consumer.wr_id(at), opcode, byte_len: info.length(), ..blank };
+            out.deliver(if fails { failed(wc, cqe, cqe::requester_error) } else { wc });
             return Some(is_last);
         }
         if is_last {
@@ -156,40 +155,40 @@ static COMPLETED_AS: [ibv_wc_opcode; 8] = {
 /// Retires the oldest receive, and delivers its completion.
 #[inline(always)]
 fn receive(
-    retirer: &Retirer,
+    consumer: &Consumer,
     cursor: &mut Cursor,
     end: Cursor,
     cqe: &Cqe,
     blank: ibv_wc,
     out: &mut impl Output,
 ) -> Option<bool> {
-    let is_flush = cqe.status() == Cqe::RECEIVE_FLUSHED;
+    let is_flush = cqe.status() == Cqe::RESP_FLUSHED;
     if is_flush {
-        covers(*cursor, cqe.receives_finished(), end)?
+        covers(*cursor, cqe.rq_cons_or_srq_id, end)?
     } else {
         (*cursor != end).then_some(())?
     }
-    let details = Details(retirer.details(*cursor));
-    let wc = ibv_wc { wr_id: retirer.wr_id(*cursor), ..blank };
-    out.deliver(arrived(out.way(), wc, cqe, details.length())?);
-    *cursor = cursor.after(details.control().elements());
-    Some(!is_flush || cursor.requests() == cqe.receives_finished())
+    let info = WqeInfo(consumer.info(*cursor));
+    let wc = ibv_wc { wr_id: consumer.wr_id(*cursor), ..blank };
+    out.deliver(arrived(out.path(), wc, cqe, info.length())?);
+    *cursor = cursor.after(info.control().wqe_size());
+    Some(!is_flush || cursor.requests() == cqe.rq_cons_or_srq_id)
 }
 
 /// Completes a receive whose buffers hold `room` bytes.
 #[inline(always)]
-fn arrived(way: Way, blank: ibv_wc, cqe: &Cqe, room: u32) -> Option<ibv_wc> {
+fn arrived(path: Path, blank: ibv_wc, cqe: &Cqe, room: u32) -> Option<ibv_wc> {
     let blank = ibv_wc { opcode: IBV_WC_RECV, ..blank };
-    let fits = cqe.length() <= room;
+    let (fits, word) = (cqe.length <= room, cqe.imm_data_or_inv_r_key);
     let (opcode, wc_flags, imm_data) = match cqe.arrival().filter(|_| cqe.status() == 0) {
         Some(Arrival::Send) if fits => (IBV_WC_RECV, 0, 0),
-        Some(Arrival::SendImm) if fits => (IBV_WC_RECV, IBV_WC_WITH_IMM, cqe.tag().to_be()),
-        Some(Arrival::SendInvalidate) if fits => (IBV_WC_RECV, IBV_WC_WITH_INV, cqe.tag()),
-        Some(Arrival::WriteImm) => (IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM, cqe.tag().to_be()),
-        _ => return (way == Way::Full).then(|| failed(blank, cqe, cqe::receive_error)),
+        Some(Arrival::SendImm) if fits => (IBV_WC_RECV, IBV_WC_WITH_IMM, word.to_be()),
+        Some(Arrival::SendInvalidate) if fits => (IBV_WC_RECV, IBV_WC_WITH_INV, word),
+        Some(Arrival::WriteImm) => (IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM, word.to_be()),
+        _ => return (path == Path::Slow).then(|| failed(blank, cqe, cqe::responder_error)),
     };
-    let tag = ibv_wc__bindgen_ty_1 { imm_data };
-    Some(ibv_wc { opcode, wc_flags, byte_len: cqe.length(), __bindgen_anon_1: tag, ..blank })
+    let __bindgen_anon_1 = ibv_wc__bindgen_ty_1 { imm_data };
+    Some(ibv_wc { opcode, wc_flags, byte_len: cqe.length, __bindgen_anon_1, ..blank })
 }
 
 #[inline(always)]

@@ -15,38 +15,40 @@ mod table;
 pub use attachment::Attachment;
 pub use changes::Fate;
 pub use sizing::max_completions;
-pub use table::{Handle, Queue};
+pub use table::{QpHandle, Source};
 
 use crate::context::Context;
-use crate::domain::{Domain, Use, Users};
+use crate::domain::Domain;
 use crate::error::Result;
-use crate::hw::cqe::{Cqe, Kind};
+use crate::hw::cqe::{Cqe, CqeType};
 use crate::hw::doorbell::{self, Arm};
-use crate::io::cq_ring::{CqRing, ENTRY_BYTES};
+use crate::io::cq_ring::CqRing;
 use crate::io::doorbell::Doorbell;
 use crate::io::memory::Purpose;
 use crate::log::log;
+use crate::path::Path;
 use crate::sync::attention::{Attention, Reason};
+use crate::sync::cq_cursor::CqCursor;
 use crate::sync::lock::{Lock, Threads};
-use crate::way::Way;
+use crate::sync::users::{Use, Users};
 use backlog::Backlog;
 use changes::Changes;
 use kernel_abi::{CreateCqRequest, CreateCqResponse};
 use output::Poll;
 use rdma_core_sys::ibv_wc;
-use sizing::Size;
+use sizing::CqSize;
 use std::mem::MaybeUninit;
 use table::Table;
 
 #[repr(C, align(64))]
 pub struct Cq<'a> {
-    pub reader: Lock<Reader>,
+    pub poller: Lock<Poller>,
     attention: Attention,
-    pub ring: CqRing,
+    pub cursor: CqCursor,
     /// Under a lock of its own, which is never dropped: programs arm a CQ in the middle of a poll,
     /// and take a single-threaded one's events on another thread.
-    bell: Lock<Bell<'a>>,
-    size: Size,
+    doorbell: Lock<CqDoorbell>,
+    size: CqSize,
     changes: Lock<Changes>,
     pub users: Users,
     context: &'a Context<'a>,
@@ -55,15 +57,15 @@ pub struct Cq<'a> {
 
 /// What only one poller at a time may use.
 #[repr(C)]
-pub struct Reader {
-    /// The consumed count beyond which the spare entries no longer cover a late doorbell.
+pub struct Poller {
+    /// Once more entries than this have been consumed, they must be given back to the adapter.
     ring_after: u64,
     table: Table,
     backlog: Backlog,
 }
 
-struct Bell<'a> {
-    doorbell: Doorbell<'a, u64>,
+struct CqDoorbell {
+    doorbell: Doorbell<u64>,
     icid: u16,
     /// Repeated in every doorbell until the event comes, so that the recovery record has it.
     arm: Arm,
@@ -81,9 +83,9 @@ impl<'a> Cq<'a> {
         create: impl FnOnce(u32, CreateCqRequest) -> Result<CreateCqResponse>,
         undo: impl FnOnce(),
     ) -> Result<Self> {
-        let size = Size::new(wanted, context.limits.completions)?;
+        let size = CqSize::new(wanted, context.limits.completions)?;
         let memory = context.memory(domain.and_then(|domain| domain.allocator));
-        let bytes = size.entries as usize * ENTRY_BYTES;
+        let bytes = size.entries as usize * size_of::<Cqe>();
         let ring = CqRing::new(memory.buffer(bytes, Purpose::CompletionRing)?);
         let backlog = Backlog::new()?;
         let (addr, len) = ring.extent();
@@ -93,14 +95,19 @@ impl<'a> Cq<'a> {
         // The kernel replays every record, and one of zeros would be for the queue with icid 0.
         doorbell.record(doorbell::consumer(answer.icid, Arm::Nothing, 0));
         Ok(Self {
-            reader: threads.lock(Reader {
+            poller: threads.lock(Poller {
                 ring_after: size.allowance(),
                 table: Table::default(),
                 backlog,
             }),
             attention: Attention::default(),
-            ring,
-            bell: Lock::new(Bell { doorbell, icid: answer.icid, arm: Arm::Nothing, announced: 0 }),
+            cursor: CqCursor::new(ring),
+            doorbell: Lock::new(CqDoorbell {
+                doorbell,
+                icid: answer.icid,
+                arm: Arm::Nothing,
+                announced: 0,
+            }),
             size,
             changes: Lock::new(Changes::default()),
             users: Users::default(),
@@ -118,77 +125,79 @@ impl<'a> Cq<'a> {
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
         // In this order: a purge raises its reason before it moves the head.
-        self.ring.is_empty() && !self.attention.is_needed()
+        self.cursor.is_empty() && !self.attention.is_needed()
     }
 
-    /// Fills the start of `out` with completions, and returns their count. The quick way takes only
-    /// successes and rings no doorbell, and it gives its count as an error if it has left work.
+    /// Fills the start of `out` with completions, and returns their count.
+    ///
+    /// The fast path takes only successes and rings no doorbell. If it meets anything else, it
+    /// returns `Err` with its count so far, and [`Self::finish_poll`] must carry on from there.
     #[inline(always)]
     pub fn poll(
         &self,
-        way: Way,
-        reader: &mut Reader,
+        path: Path,
+        poller: &mut Poller,
         out: &mut [MaybeUninit<ibv_wc>],
     ) -> Result<usize, usize> {
         let room = out.len();
-        let mut poll = Poll { way, head: self.ring.head(), out, context: self.context };
+        let mut poll = Poll { path, head: self.cursor.head(), out, context: self.context };
         if self.attention.is_needed() {
-            if way == Way::Quick {
+            if path == Path::Fast {
                 return Err(0);
-            } else if !self.poll_backlog(reader, &mut poll) {
+            } else if !self.poll_backlog(poller, &mut poll) {
                 return Ok(room - poll.out.len());
             }
         }
         let mut is_done = true;
         while !poll.out.is_empty() {
-            // The usual two come first, each in one test, and then need no other.
-            let table = &reader.table;
-            let (cqe, run) = if let Some(cqe) = poll.plain(Kind::Send) {
+            // A plain success of an SQ or an RQ is recognised in one test, and decoded with no other.
+            let table = &poller.table;
+            let (cqe, run) = if let Some(cqe) = poll.plain(CqeType::Requester) {
                 (cqe, decode::run(table, cqe, &mut poll))
-            } else if let Some(cqe) = poll.plain(Kind::Receive) {
+            } else if let Some(cqe) = poll.plain(CqeType::ResponderRq) {
                 (cqe, decode::run(table, cqe, &mut poll))
             } else if let Some(cqe) = poll.head.read() {
                 (cqe, decode::run(table, cqe, &mut poll))
             } else {
                 break;
             };
-            match (run, way) {
+            match (run, path) {
                 (Some(()), _) => {}
-                (None, Way::Full) if self.is_new(reader, cqe) => {}
-                (None, Way::Full) => poll.head.advance(),
-                (None, Way::Quick) => {
+                (None, Path::Slow) if self.is_new(poller, cqe) => {}
+                (None, Path::Slow) => poll.head.advance(),
+                (None, Path::Fast) => {
                     is_done = false;
                     break;
                 }
             }
         }
-        poll.head.make_head();
-        match way {
-            Way::Quick => is_done &= poll.head.index <= reader.ring_after,
-            Way::Full => self.give_back_if_due(reader),
+        self.cursor.move_to(poll.head);
+        match path {
+            Path::Fast => is_done &= poll.head.index <= poller.ring_after,
+            Path::Slow => self.give_back_if_due(poller),
         }
         let count = room - poll.out.len();
         if is_done { Ok(count) } else { Err(count) }
     }
 
-    /// Carries on from a quick poll that has filled `count` of `out`.
+    /// Carries on from a fast poll that has filled `count` of `out`.
     #[cold]
     #[inline(never)]
     pub fn finish_poll(
         &self,
-        reader: &mut Reader,
+        poller: &mut Poller,
         out: &mut [MaybeUninit<ibv_wc>],
         count: usize,
     ) -> usize {
-        let (Ok(more) | Err(more)) = self.poll(Way::Full, reader, &mut out[count..]);
+        let (Ok(more) | Err(more)) = self.poll(Path::Slow, poller, &mut out[count..]);
         count + more
     }
 
     /// Whether a CQE that completed nothing may be a new queue's, and so is worth another try.
     #[cold]
     #[inline(never)]
-    fn is_new(&self, reader: &mut Reader, cqe: Cqe) -> bool {
-        let is_new = self.changes.lock().is_ok_and(|mut changes| changes.admit(&mut reader.table));
+    fn is_new(&self, poller: &mut Poller, cqe: Cqe) -> bool {
+        let is_new = self.changes.lock().is_ok_and(|mut changes| changes.admit(&mut poller.table));
         if !is_new {
             self.report_stray(cqe);
         }
@@ -197,40 +206,42 @@ impl<'a> Cq<'a> {
 
     fn report_stray(&self, cqe: Cqe) {
         let name = self.context.name;
-        log!(Warn, "{name}: ignored a CQE for no outstanding request: {:x?}", cqe.0);
+        if cqe.qp_handle != QpHandle::NONE.0 {
+            log!(Warn, "{name}: ignored a CQE for no outstanding request: {cqe:x?}");
+        }
     }
 
     /// Tells the adapter which entries it may use again, once the spare ones are used up.
     #[inline(never)]
-    fn give_back_if_due(&self, reader: &mut Reader) {
-        if self.ring.consumed() > reader.ring_after {
+    fn give_back_if_due(&self, poller: &mut Poller) {
+        if self.cursor.consumed() > poller.ring_after {
             if let Ok(announced) = self.announce(None) {
-                reader.ring_after = announced + self.size.allowance();
+                poller.ring_after = announced + self.size.allowance();
             }
         }
     }
 
-    /// Asks for an event at the next completion of a kind.
+    /// Asks for an event at the next completion of a cqe_type.
     pub fn arm(&self, arm: Arm) -> Result<()> {
         self.announce(Some(arm)).map(drop)
     }
 
     /// Notes that the event has come, and with it the end of the request.
     pub fn disarmed(&self) {
-        if let Ok(mut bell) = self.bell.lock() {
-            bell.arm = Arm::Nothing;
+        if let Ok(mut db) = self.doorbell.lock() {
+            db.arm = Arm::Nothing;
         }
     }
 
     /// Rings the doorbell, and returns its consumer index.
     #[inline(always)]
     fn announce(&self, arm: Option<Arm>) -> Result<u64> {
-        let mut bell = self.bell.lock()?;
+        let mut db = self.doorbell.lock()?;
         // While there is a backlog, one entry is kept back: the adapter must not think the CQ empty.
-        let consumed = self.ring.consumed();
+        let consumed = self.cursor.consumed();
         let consumed = consumed.saturating_sub(self.attention.has(Reason::Backlog).into());
-        (bell.arm, bell.announced) = (arm.unwrap_or(bell.arm), bell.announced.max(consumed));
-        bell.doorbell.ring_after_reads(doorbell::consumer(bell.icid, bell.arm, bell.announced));
-        Ok(bell.announced)
+        (db.arm, db.announced) = (arm.unwrap_or(db.arm), db.announced.max(consumed));
+        db.doorbell.ring_after_reads(doorbell::consumer(db.icid, db.arm, db.announced));
+        Ok(db.announced)
     }
 }

@@ -1,45 +1,46 @@
 //! Where decoded completions go: to a poll's caller, or nowhere.
 
 use crate::context::Context;
-use crate::hw::cqe::{self, Cqe, Kind};
+use crate::hw::cqe::{self, Cqe, CqeType, Trailer};
 use crate::io::cq_ring::Position;
 use crate::log::log;
-use crate::way::Way;
+use crate::path::Path;
 use rdma_core_sys::*;
 use std::mem::MaybeUninit;
 
 pub trait Output {
-    fn way(&self) -> Way;
+    fn path(&self) -> Path;
     /// Called at most once for each look at a CQE.
     fn deliver(&mut self, wc: ibv_wc);
     /// Notes that a CQE is finished. Returns the next if there is room for its completion, and it
     /// is a plain success for the same queue as `first`.
-    fn next_like(&mut self, kind: Kind, first: &Cqe) -> Option<Cqe>;
+    fn next_like(&mut self, cqe_type: CqeType, first: &Cqe) -> Option<Cqe>;
 }
 
 /// A poll's place in the ring, and the room that its caller has left.
 pub struct Poll<'a> {
-    pub way: Way,
+    pub path: Path,
     pub head: Position<'a>,
     pub out: &'a mut [MaybeUninit<ibv_wc>],
     pub context: &'a Context<'a>,
 }
 
 impl Poll<'_> {
-    /// The quick way, the CQE at the head if it is a success of this kind with nothing attached.
+    /// On the fast path, the CQE at the head if it is a plain success of this type.
     #[inline(always)]
-    pub fn plain(&self, kind: Kind) -> Option<Cqe> {
-        let (mask, trailer) = Cqe::plain(kind);
-        (self.way == Way::Quick)
-            .then(|| self.head.read_if(mask, trailer))?
-            .map(|cqe| cqe.with_trailer(trailer))
+    pub fn plain(&self, cqe_type: CqeType) -> Option<Cqe> {
+        let trailer = Trailer::plain_success(cqe_type);
+        let cqe =
+            (self.path == Path::Fast).then(|| self.head.read_if(Trailer::MEANING, trailer))?;
+        // With a constant for its trailer, decoding it needs no more tests.
+        cqe.map(|cqe| Cqe { trailer, ..cqe })
     }
 }
 
 impl Output for Poll<'_> {
     #[inline(always)]
-    fn way(&self) -> Way {
-        self.way
+    fn path(&self) -> Path {
+        self.path
     }
 
     #[inline(always)]
@@ -47,20 +48,21 @@ impl Output for Poll<'_> {
         let Some((slot, rest)) = std::mem::take(&mut self.out).split_first_mut() else { return };
         self.out = rest;
         let wc = slot.write(wc);
-        if self.way == Way::Full && wc.status != IBV_WC_SUCCESS {
+        if self.path == Path::Slow && wc.status != IBV_WC_SUCCESS {
             explain(self.context, wc);
         }
     }
 
     #[inline(always)]
-    fn next_like(&mut self, kind: Kind, first: &Cqe) -> Option<Cqe> {
+    fn next_like(&mut self, cqe_type: CqeType, first: &Cqe) -> Option<Cqe> {
         self.head.advance();
         if self.out.is_empty() {
             return None;
         }
-        let next = self.plain(kind)?;
-        let is_same_srq = kind != Kind::XrcReceive || next.xrc_srq() == first.xrc_srq();
-        (next.handle() == first.handle() && is_same_srq).then_some(next)
+        let next = self.plain(cqe_type)?;
+        let is_same_srq = cqe_type != CqeType::ResponderXrcSrq
+            || next.rq_cons_or_srq_id == first.rq_cons_or_srq_id;
+        (next.qp_handle == first.qp_handle && is_same_srq).then_some(next)
     }
 }
 
@@ -77,15 +79,15 @@ impl<F: FnMut(ibv_wc)> Single<F> {
 }
 
 impl<F: FnMut(ibv_wc)> Output for Single<F> {
-    fn way(&self) -> Way {
-        Way::Full
+    fn path(&self) -> Path {
+        Path::Slow
     }
 
     fn deliver(&mut self, wc: ibv_wc) {
         (self.deliver)(wc);
     }
 
-    fn next_like(&mut self, _: Kind, _: &Cqe) -> Option<Cqe> {
+    fn next_like(&mut self, _: CqeType, _: &Cqe) -> Option<Cqe> {
         self.is_finished = true;
         None
     }
@@ -96,11 +98,11 @@ impl<F: FnMut(ibv_wc)> Output for Single<F> {
 fn explain(context: &Context, wc: &ibv_wc) {
     let raw = u8::try_from(wc.vendor_err).unwrap_or(u8::MAX);
     let (request, meaning) = match wc.opcode {
-        IBV_WC_RECV => ("receive", cqe::receive_error(raw)),
-        IBV_WC_SEND => ("send", cqe::send_error(raw)),
-        IBV_WC_RDMA_WRITE => ("write", cqe::send_error(raw)),
-        IBV_WC_RDMA_READ => ("read", cqe::send_error(raw)),
-        _ => ("atomic", cqe::send_error(raw)),
+        IBV_WC_RECV => ("receive", cqe::responder_error(raw)),
+        IBV_WC_SEND => ("send", cqe::requester_error(raw)),
+        IBV_WC_RDMA_WRITE => ("write", cqe::requester_error(raw)),
+        IBV_WC_RDMA_READ => ("read", cqe::requester_error(raw)),
+        _ => ("atomic", cqe::requester_error(raw)),
     };
     let ibv_wc { qp_num, wr_id, status, .. } = *wc;
     log!(

@@ -6,42 +6,42 @@
 
 use super::output::{Output, Poll, Single};
 use super::table::{Entry, Table};
-use super::{Cq, Reader, decode};
+use super::{Cq, Poller, decode};
 use crate::error::Result;
 use crate::hw::cqe::Cqe;
 use crate::sync::attention::Reason;
 
 impl Cq<'_> {
     /// Does the purges that have been asked for. If memory runs out, they stay to be done.
-    pub(super) fn purge(&self, reader: &mut Reader) -> Result<()> {
+    pub(super) fn purge(&self, poller: &mut Poller) -> Result<()> {
         if !self.attention.has(Reason::Purge) {
             return Ok(());
         }
         let mut changes = self.changes.lock()?;
-        changes.admit(&mut reader.table);
+        changes.admit(&mut poller.table);
         for slot in changes.purged_slots() {
-            reader.table.entry(slot).is_purging = true;
-            while let Some(cqe) = reader.backlog.pop_from(&mut reader.table, slot) {
-                discard(&reader.table, cqe);
+            poller.table.entry(slot).is_purging = true;
+            while let Some(cqe) = poller.backlog.pop_from(&mut poller.table, slot) {
+                discard(&poller.table, cqe);
             }
         }
-        reader.backlog.shrink(&mut reader.table);
-        let emptied = self.empty_ring(reader);
-        self.give_back_if_due(reader);
+        poller.backlog.shrink(&mut poller.table);
+        let emptied = self.empty_ring(poller);
+        self.give_back_if_due(poller);
         emptied?;
-        changes.finish_purges(&mut reader.table);
+        changes.finish_purges(&mut poller.table);
         self.attention.take(Reason::Purge);
         Ok(())
     }
 
     /// No entry is given back meanwhile, so the adapter can add no more than the ring holds.
-    fn empty_ring(&self, reader: &mut Reader) -> Result<()> {
-        let (mut position, mut result) = (self.ring.head(), Ok(()));
+    fn empty_ring(&self, poller: &mut Poller) -> Result<()> {
+        let (mut position, mut result) = (self.cursor.head(), Ok(()));
         while let Some(cqe) = position.read() {
-            match reader.table.find(&cqe) {
-                Some(entry) if entry.is_purging => discard(&reader.table, cqe),
+            match poller.table.find(&cqe) {
+                Some(entry) if entry.is_purging => discard(&poller.table, cqe),
                 Some(&Entry { slot, .. }) => {
-                    result = reader.backlog.push(&mut reader.table, slot, cqe);
+                    result = poller.backlog.push(&mut poller.table, slot, cqe);
                 }
                 None => self.report_stray(cqe),
             }
@@ -51,34 +51,34 @@ impl Cq<'_> {
             position.advance();
         }
         // Before the head moves, or a poll on another thread would find both empty.
-        self.note_backlog(reader);
-        position.make_head();
+        self.note_backlog(poller);
+        self.cursor.move_to(position);
         result
     }
 
     /// Delivers what is older than the ring's head, and says whether the ring may now be read.
-    pub(super) fn poll_backlog<'a>(&'a self, reader: &mut Reader, poll: &mut Poll<'a>) -> bool {
+    pub(super) fn poll_backlog<'a>(&'a self, poller: &mut Poller, poll: &mut Poll<'a>) -> bool {
         loop {
-            let is_purged = self.purge(reader).is_ok();
-            let had_backlog = reader.backlog.oldest().is_some();
-            while let Some(cqe) = reader.backlog.oldest().filter(|_| !poll.out.is_empty()) {
+            let is_purged = self.purge(poller).is_ok();
+            let had_backlog = poller.backlog.oldest().is_some();
+            while let Some(cqe) = poller.backlog.oldest().filter(|_| !poll.out.is_empty()) {
                 let mut out = Single::new(|wc| poll.deliver(wc));
-                if decode::run(&reader.table, cqe, &mut out).is_none() || out.is_finished {
-                    reader.backlog.pop(&mut reader.table);
+                if decode::run(&poller.table, cqe, &mut out).is_none() || out.is_finished {
+                    poller.backlog.pop(&mut poller.table);
                 }
             }
-            reader.backlog.shrink(&mut reader.table);
-            self.note_backlog(reader);
+            poller.backlog.shrink(&mut poller.table);
+            self.note_backlog(poller);
             // A purge that lacked memory gets further now that the backlog has room again.
             if is_purged || !had_backlog || poll.out.is_empty() {
-                poll.head = self.ring.head();
+                poll.head = self.cursor.head();
                 return is_purged;
             }
         }
     }
 
-    fn note_backlog(&self, reader: &Reader) {
-        match reader.backlog.oldest() {
+    fn note_backlog(&self, poller: &Poller) {
+        match poller.backlog.oldest() {
             Some(_) => self.attention.raise(Reason::Backlog),
             None => _ = self.attention.take(Reason::Backlog),
         }

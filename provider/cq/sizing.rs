@@ -4,20 +4,20 @@
 //! entries that have been read but not yet given back.
 
 use crate::error::{Errno, Result};
-use crate::io::cq_ring::ENTRY_BYTES;
+use crate::hw::cqe::Cqe;
 use crate::io::process::page_size;
 
 /// Entries in one of firmware's 4 KiB pages.
 const FIRMWARE_PAGE: u32 = 128;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Size {
+pub struct CqSize {
     pub entries: u32,
     spare: u32,
 }
 
 fn entries_per_page() -> u32 {
-    u32::try_from(page_size() / ENTRY_BYTES).unwrap_or(FIRMWARE_PAGE)
+    u32::try_from(page_size() / size_of::<Cqe>()).unwrap_or(FIRMWARE_PAGE)
 }
 
 /// The largest `cqe` that works, given the kernel's. At the kernel's own maximum, the ring
@@ -27,7 +27,7 @@ pub fn max_completions(advertised: u32) -> u32 {
     (entries - entries % entries_per_page()).saturating_sub(1)
 }
 
-impl Size {
+impl CqSize {
     pub fn new(wanted: u32, advertised: u32) -> Result<Self> {
         let max = max_completions(advertised);
         Errno::INVALID.unless((1..=max).contains(&wanted))?;
@@ -61,7 +61,7 @@ mod tests {
     fn what_is_asked_for_fits_and_firmware_can_count_the_pages() {
         let max = max_completions(ADVERTISED);
         for wanted in (1..5000).chain(max - 600_000..=max) {
-            let size = Size::new(wanted, ADVERTISED).unwrap();
+            let size = CqSize::new(wanted, ADVERTISED).unwrap();
             assert!(size.capacity() >= wanted);
             assert!(u64::from(size.capacity()) + 2 * size.allowance() < size.entries.into());
             assert!(
@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn empty_and_oversized_are_refused() {
         for wanted in [0, ADVERTISED, u32::MAX] {
-            assert_eq!(Size::new(wanted, ADVERTISED).unwrap_err(), Errno::INVALID);
+            assert_eq!(CqSize::new(wanted, ADVERTISED).unwrap_err(), Errno::INVALID);
         }
     }
 }

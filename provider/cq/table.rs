@@ -1,26 +1,25 @@
 //! The queues that complete into one CQ, found by the handle in a CQE.
 
-use super::Attachment;
 use super::backlog::{Chain, Chains};
-use crate::hw::cqe::{Cqe, Kind};
-use crate::queue::credits::Completer;
-use crate::sync::ledger::Retirer;
+use crate::hw::cqe::{Cqe, CqeType};
+use crate::sync::shadow::Consumer;
+use crate::sync::srq_counts::SrqConsumer;
 
 /// No entry has this slot.
 pub(super) const NO_SLOT: u16 = u16::MAX;
 
-/// What a QP's CQEs carry: its slot in its send CQ, its slot in its receive CQ, and a serial.
+/// A CQE's `qp_handle`: the QP's slot in its send CQ, its slot in its receive CQ, and a serial.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Handle(pub(super) u64);
+pub struct QpHandle(pub(super) u64);
 
 #[expect(clippy::cast_possible_truncation, reason = "three fields in one word")]
-impl Handle {
-    /// Leads to no slot, so no entry that has it is ever found.
-    pub(super) const NONE: Self = Self(u64::MAX);
+impl QpHandle {
+    /// Leads to no slot. A CQE that has it is dropped without a word.
+    pub const NONE: Self = Self(u64::MAX);
 
-    pub fn new(send: &Attachment, receive: Option<&Attachment>, serial: u32) -> Self {
-        let receive = receive.map_or(NO_SLOT, |place| place.slot);
-        Self(u64::from(send.slot) | u64::from(receive) << 16 | u64::from(serial) << 32)
+    pub fn new(send_slot: u16, receive_slot: Option<u16>, serial: u32) -> Self {
+        let receive_slot = receive_slot.unwrap_or(NO_SLOT);
+        Self(u64::from(send_slot) | u64::from(receive_slot) << 16 | u64::from(serial) << 32)
     }
 
     /// The low half and the high half, as the kernel wants them.
@@ -39,38 +38,38 @@ impl Handle {
     }
 }
 
-/// A queue, as its CQ sees it.
+/// A queue that completes into a CQ, as the CQ sees it.
 #[repr(u8)]
-pub enum Queue {
-    Send(Retirer),
-    Receive(Retirer),
+pub enum Source {
+    Sq(Consumer),
+    Rq(Consumer),
     /// A QP that receives through an SRQ.
-    Shared(Completer),
+    Srq(SrqConsumer),
     /// An XRC SRQ, and its number.
-    Xrc(Completer, u16),
+    XrcSrq(SrqConsumer, u16),
     Vacant,
 }
 
 #[repr(align(64))]
 pub(super) struct Entry {
-    handle: Handle,
+    handle: QpHandle,
     pub qp_num: u32,
     pub slot: u16,
     /// Whether its CQEs are being removed.
     pub is_purging: bool,
-    pub queue: Queue,
+    pub queue: Source,
     backlog: Chain,
 }
 
 const _: () = assert!(size_of::<Entry>() == 64, "a poll reads one cache line of the table");
 
 impl Entry {
-    pub fn new(slot: u16, queue: Queue, handle: Handle, qp_num: u32) -> Self {
+    pub fn new(slot: u16, queue: Source, handle: QpHandle, qp_num: u32) -> Self {
         Self { handle, qp_num, slot, is_purging: false, queue, backlog: Chain::default() }
     }
 
     fn vacant() -> Self {
-        Self::new(NO_SLOT, Queue::Vacant, Handle::NONE, 0)
+        Self::new(NO_SLOT, Source::Vacant, QpHandle::NONE, 0)
     }
 }
 
@@ -86,19 +85,21 @@ pub(super) struct Table {
 impl Table {
     /// The queue that a CQE is for.
     pub fn find(&self, cqe: &Cqe) -> Option<&Entry> {
-        self.find_as(cqe.kind(), cqe)
+        self.find_as(cqe.cqe_type(), cqe)
     }
 
-    /// The same, for a CQE whose kind is known.
+    /// The same, for a CQE whose type is known.
     #[inline(always)]
-    pub fn find_as(&self, kind: Kind, cqe: &Cqe) -> Option<&Entry> {
-        let handle = Handle(cqe.handle());
+    pub fn find_as(&self, cqe_type: CqeType, cqe: &Cqe) -> Option<&Entry> {
+        let handle = QpHandle(cqe.qp_handle);
         let entry = |slot: u16| self.entries.get(usize::from(slot));
         let by_handle = |slot| entry(slot).filter(|entry| entry.handle == handle);
-        match kind {
-            Kind::Send => by_handle(handle.send_slot()),
-            Kind::Receive | Kind::SharedReceive => by_handle(handle.receive_slot()),
-            Kind::XrcReceive => entry(*self.xrc_slots.get(usize::from(cqe.xrc_srq()))?),
+        match cqe_type {
+            CqeType::Requester => by_handle(handle.send_slot()),
+            CqeType::ResponderRq | CqeType::ResponderSrq => by_handle(handle.receive_slot()),
+            CqeType::ResponderXrcSrq => {
+                entry(*self.xrc_slots.get(usize::from(cqe.rq_cons_or_srq_id))?)
+            }
         }
     }
 
@@ -112,21 +113,21 @@ impl Table {
             vector.resize_with(vector.len().max(usize::from(index) + 1), blank);
             vector[usize::from(index)] = value;
         }
-        if let Queue::Xrc(_, srq) = entry.queue {
+        if let Source::XrcSrq(_, srq) = entry.queue {
             put(&mut self.xrc_slots, srq, slot, || NO_SLOT);
         }
         put(&mut self.entries, slot, entry, Entry::vacant);
     }
 
     pub fn rewind(&mut self, slot: u16) {
-        if let Queue::Send(retirer) | Queue::Receive(retirer) = &self.entry(slot).queue {
-            retirer.rewind();
+        if let Source::Sq(consumer) | Source::Rq(consumer) = &self.entry(slot).queue {
+            consumer.rewind();
         }
     }
 
-    pub fn remove(&mut self, slot: u16) -> Queue {
+    pub fn remove(&mut self, slot: u16) -> Source {
         let Entry { queue, .. } = std::mem::replace(self.entry(slot), Entry::vacant());
-        if let Queue::Xrc(_, srq) = queue {
+        if let Source::XrcSrq(_, srq) = queue {
             self.xrc_slots[usize::from(srq)] = NO_SLOT;
         }
         queue

@@ -1,115 +1,121 @@
 //! Completion queues, and the classic poll.
 
-use super::object::{self, Unfinished, body};
-use super::{command, creation, destruction};
+use super::library::command;
+use super::object::{Live, Unfinished};
+use super::verb::{creation, destruction};
 use crate::cq::Cq;
 use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::hw::doorbell::Arm;
+use crate::path::Path;
 use crate::sync::lock::Threads;
-use crate::way::Way;
 use kernel_abi::{CreateCqRequest, CreateCqResponse};
 use rdma_core_sys::private::{Command, Response};
 use rdma_core_sys::*;
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
 
 /// What both ways of creating a CQ come down to.
 pub struct Wanted {
     pub cqe: u32,
-    pub channel: *mut ibv_comp_channel,
+    pub channel: Option<Live<ibv_comp_channel>>,
     pub vector: c_int,
     pub domain: Option<&'static Domain<'static>>,
     pub threads: Threads,
 }
 
 /// Uses the plain command, whose signature no release has changed. The kernel takes no flags.
-///
-/// # Safety
-/// The verbs contract holds for `context` and the channel.
-pub unsafe fn create(context: *mut ibv_context, wanted: &Wanted) -> Result<*mut ibv_cq> {
+/// `prepare` sees the public struct before the application does.
+pub fn create(
+    context: Live<ibv_context>,
+    wanted: &Wanted,
+    prepare: impl FnOnce(&mut ibv_cq_ex),
+) -> Result<Live<ibv_cq_ex>> {
     let &Wanted { cqe, channel, vector, domain, threads } = wanted;
-    let object = Unfinished::<ibv_cq>::new()?;
-    let public = object.handle();
+    let mut object = Unfinished::<ibv_cq_ex>::new()?;
+    let (public, channel) = (object.head().cast(), channel.map_or(null_mut(), Live::raw));
     let create = |cqe: u32, driver| {
         let cqe = cqe.try_into().map_err(|_| Errno::INVALID)?;
         let mut request =
             Command::<ib_uverbs_create_cq, CreateCqRequest> { driver, ..Default::default() };
         let mut response = Response::<ib_uverbs_create_cq_resp, CreateCqResponse>::default();
-        // SAFETY: the caller's promise, and the new head is ours alone.
+        // SAFETY: the context and any channel are live, and the head is there to be filled in.
         unsafe {
-            command!(ibv_cmd_create_cq(context, cqe, channel, vector, public; request, response))?;
-        }
+            command!(ibv_cmd_create_cq(context.raw(), cqe, channel, vector, public; request, response))
+        }?;
         Ok(response.driver)
     };
     // SAFETY: the kernel has just created it. Its mutex is all zeros, which is an unlocked one.
     let undo = || _ = unsafe { command!(ibv_cmd_destroy_cq(public)) };
-    // SAFETY: the caller's promise, and the new head is ours alone.
-    unsafe {
-        let cq = Cq::new(object::context(context), cqe, domain, threads, create, undo)?;
-        (*public).cqe = cq.capacity().try_into().unwrap_or(c_int::MAX);
-        Ok(object.finish(cq))
-    }
+    let cq = Cq::new(context.device(), cqe, domain, threads, create, undo)?;
+    object.public().cqe = cq.capacity().try_into().unwrap_or(c_int::MAX);
+    prepare(object.public());
+    Ok(object.finish(cq))
 }
 
-pub unsafe extern "C" fn create_cq(
-    context: *mut ibv_context,
+pub extern "C" fn create_cq(
+    context: Live<ibv_context>,
     cqe: c_int,
-    channel: *mut ibv_comp_channel,
+    channel: Option<Live<ibv_comp_channel>>,
     vector: c_int,
-) -> *mut ibv_cq {
+) -> Option<Live<ibv_cq>> {
     creation("ibv_create_cq", || {
         let cqe = cqe.try_into().map_err(|_| Errno::INVALID)?;
         let wanted = Wanted { cqe, channel, vector, domain: None, threads: Threads::MANY };
-        // SAFETY: the verbs contract.
-        unsafe { create(context, &wanted) }
+        create(context, &wanted, |_| ()).map(Live::cast)
     })
 }
 
-pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq) -> c_int {
-    // SAFETY: the verbs contract, and no queue is attached.
-    unsafe {
-        destruction("ibv_destroy_cq", cq, || {
-            body(cq).users.ensure_none().and_then(|()| command!(ibv_cmd_destroy_cq(cq)))
-        })
-    }
+/// # Safety
+/// The application does not use the CQ again, if this succeeds.
+pub unsafe extern "C" fn destroy_cq(cq: Live<ibv_cq>) -> c_int {
+    let command = || {
+        Errno::BUSY.unless(cq.body().users.are_gone())?;
+        // SAFETY: the CQ is live.
+        unsafe { command!(ibv_cmd_destroy_cq(cq.raw())) }
+    };
+    // SAFETY: the caller's promise, and the command has checked that no queue is attached.
+    unsafe { destruction("ibv_destroy_cq", cq, command) }
 }
 
-pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc) -> c_int {
-    // SAFETY: the verbs contract.
-    unsafe { if body(cq).is_idle() { 0 } else { poll_waiting(cq, room, out) } }
+/// # Safety
+/// `out` has room for `room` completions.
+pub unsafe extern "C" fn poll_cq(cq: Live<ibv_cq>, room: c_int, out: *mut ibv_wc) -> c_int {
+    // SAFETY: the caller's promise.
+    if cq.body().is_idle() { 0 } else { unsafe { poll_waiting(cq, room, out) } }
 }
 
 /// Apart from [`poll_cq`], so that an empty poll saves no registers.
+///
+/// # Safety
+/// As for [`poll_cq`].
 #[inline(never)]
 #[expect(clippy::cast_possible_truncation, reason = "the count is at most `room`")]
-unsafe extern "C" fn poll_waiting(cq: *mut ibv_cq, room: c_int, out: *mut ibv_wc) -> c_int {
+unsafe extern "C" fn poll_waiting(cq: Live<ibv_cq>, room: c_int, out: *mut ibv_wc) -> c_int {
     #[cold]
     #[inline(never)]
-    extern "C" fn in_full(cq: &Cq, room: usize, out: *mut ibv_wc, count: usize) -> c_int {
-        // SAFETY: the verbs contract.
-        let out = unsafe { std::slice::from_raw_parts_mut(out.cast(), room) };
-        match cq.reader.lock() {
-            Ok(mut reader) => cq.finish_poll(&mut reader, out, count) as c_int,
+    #[expect(improper_ctypes_definitions, reason = "C's ABI only says that it never unwinds")]
+    extern "C" fn slowly(cq: &Cq, out: &mut [MaybeUninit<ibv_wc>], count: usize) -> c_int {
+        match cq.poller.lock() {
+            Ok(mut poller) => cq.finish_poll(&mut poller, out, count) as c_int,
             Err(error) => -error.code(),
         }
     }
-    let Ok(room @ 1..) = usize::try_from(room) else { return 0 };
-    // SAFETY: the verbs contract.
-    let (cq, slots) = unsafe { (body(cq), std::slice::from_raw_parts_mut(out.cast(), room)) };
-    let Some(mut reader) = cq.reader.try_lock() else { return in_full(cq, room, out, 0) };
-    let polled = cq.poll(Way::Quick, &mut reader, slots);
-    drop(reader);
-    polled.map_or_else(|count| in_full(cq, room, out, count), |count| count as c_int)
+    let (cq, Ok(room @ 1..)) = (cq.body(), usize::try_from(room)) else { return 0 };
+    // SAFETY: the caller's promise. The completions need not be initialised.
+    let out = unsafe { std::slice::from_raw_parts_mut(out.cast(), room) };
+    let Some(mut poller) = cq.poller.try_lock() else { return slowly(cq, out, 0) };
+    let polled = cq.poll(Path::Fast, &mut poller, out);
+    drop(poller);
+    polled.map_or_else(|count| slowly(cq, out, count), |count| count as c_int)
 }
 
-pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
-    // SAFETY: the verbs contract.
-    let cq = unsafe { body(cq) };
+pub extern "C" fn req_notify_cq(cq: Live<ibv_cq>, solicited_only: c_int) -> c_int {
     let arm = if solicited_only == 0 { Arm::Any } else { Arm::Solicited };
-    cq.arm(arm).map_or_else(Errno::code, |()| 0)
+    cq.body().arm(arm).map_or_else(Errno::code, |()| 0)
 }
 
-pub unsafe extern "C" fn cq_event(cq: *mut ibv_cq) {
-    // SAFETY: the verbs contract.
-    unsafe { body(cq) }.disarmed();
+pub extern "C" fn cq_event(cq: Live<ibv_cq>) {
+    cq.body().disarmed();
 }

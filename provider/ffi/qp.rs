@@ -1,11 +1,13 @@
 //! Creating, changing and destroying queue pairs.
 
-use super::driver::library;
-use super::object::{self, Unfinished, body, required};
-use super::{command, creation, destruction, only, status, wr};
+use super::library::{command, library};
+use super::object::{Live, Unfinished};
+use super::verb::{creation, destruction, only, snapshot, status};
+use super::wr;
 use crate::context::Protocol;
 use crate::error::{Errno, Result};
-use crate::qp::{Blueprint, Qp};
+use crate::qp::connected::{Blueprint, Receives};
+use crate::qp::{Modification, Qp};
 use crate::queue::sizing::MAX_SGES_CAP;
 use kernel_abi::{CreateQpRequest, CreateQpResponse};
 use rdma_core_sys::private::{Command, Response, verbs_qp};
@@ -14,10 +16,12 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 
 /// # Safety
-/// The verbs contract holds for `context` and the objects in `attr`, whose unused fields are zero.
-unsafe fn create(context: *mut ibv_context, mut attr: ibv_qp_init_attr_ex) -> Result<*mut ibv_qp> {
-    // SAFETY: the caller's promise.
-    let device = unsafe { object::context(context) };
+/// Each object in `attr` that its type of QP uses is null or live.
+unsafe fn create(
+    context: Live<ibv_context>,
+    mut attr: ibv_qp_init_attr_ex,
+) -> Result<Live<ibv_qp>> {
+    let device = context.device();
     let is_xrc = matches!(attr.qp_type, IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV);
     Errno::UNSUPPORTED
         .unless(attr.qp_type == IBV_QPT_RC || is_xrc && device.protocol == Protocol::Roce)?;
@@ -27,18 +31,19 @@ unsafe fn create(context: *mut ibv_context, mut attr: ibv_qp_init_attr_ex) -> Re
     if is_xrc || !attr.srq.is_null() {
         (attr.cap.max_recv_wr, attr.cap.max_recv_sge) = (0, 0);
     }
-
     attr.cap.max_send_sge = attr.cap.max_send_sge.min(MAX_SGES_CAP);
     attr.cap.max_recv_sge = attr.cap.max_recv_sge.min(MAX_SGES_CAP);
 
     let object = Unfinished::<ibv_qp>::new()?;
-    let (public, head) = (object.handle(), object.head());
+    let (public, head) = (object.raw(), object.head());
     let create = |driver: CreateQpRequest| {
         let mut attr = attr;
         let mut request = Command::<ib_uverbs_create_qp, _> { driver, ..Default::default() };
         let mut response = Response::<ib_uverbs_create_qp_resp, CreateQpResponse>::default();
-        // SAFETY: the caller's promise, and the new head is ours alone.
-        unsafe { command!(ibv_cmd_create_qp_ex(context, head, &mut attr; request, response))? };
+        // SAFETY: the objects that it needs are live by now, and the head is there to be filled in.
+        unsafe {
+            command!(ibv_cmd_create_qp_ex(context.raw(), head, &mut attr; request, response))
+        }?;
         Ok(response.driver)
     };
     // SAFETY: the kernel has just created it.
@@ -47,131 +52,169 @@ unsafe fn create(context: *mut ibv_context, mut attr: ibv_qp_init_attr_ex) -> Re
     if attr.qp_type == IBV_QPT_XRC_RECV {
         Errno::INVALID.unless(!attr.xrcd.is_null())?;
         create(CreateQpRequest::default())?;
-        return Ok(object.finish(Qp::without_queues(device)));
+        return Ok(object.finish(Qp::XrcRecv));
     }
     // SAFETY: the caller's promise.
-    let blueprint = unsafe {
-        let srq = required(attr.srq).ok();
-        Errno::INVALID.unless(srq.is_none_or(|srq| srq.xrc.is_none()))?;
-        Blueprint {
-            domain: required(attr.pd)?,
-            cap: attr.cap,
-            signal_all: attr.sq_sig_all != 0,
-            send_cq: required(attr.send_cq)?,
-            receives: if is_xrc { None } else { Some((required(attr.recv_cq)?, srq)) },
-        }
+    let (pd, send_cq, srq) =
+        unsafe { (Live::new(attr.pd)?, Live::new(attr.send_cq)?, Live::new(attr.srq)) };
+    // SAFETY: the caller's promise.
+    let recv_cq = || unsafe { Live::new(attr.recv_cq) }.map(Live::body);
+    let receives = match srq.map(Live::body) {
+        _ if is_xrc => Receives::None,
+        Ok(srq) if srq.xrc.is_some() => return Err(Errno::INVALID),
+        Ok(srq) => Receives::Srq(recv_cq()?, srq),
+        Err(_) => Receives::Rq(recv_cq()?),
     };
-    Ok(object.finish(Qp::new(device, &blueprint, create, undo)?))
+    let (domain, send_cq, signal_all) = (pd.body(), send_cq.body(), attr.sq_sig_all != 0);
+    let blueprint = Blueprint { domain, cap: attr.cap, signal_all, send_cq, receives };
+    Ok(object.finish(blueprint.build(device, create, undo)?))
 }
 
-/// The fields that the plain and the extended attributes start with.
-fn common(attr: &ibv_qp_init_attr) -> ibv_qp_init_attr_ex {
-    let &ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = attr;
-    let rest = Default::default();
-    ibv_qp_init_attr_ex { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all, ..rest }
-}
-
-pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
-    // SAFETY: the verbs contract.
-    creation("ibv_create_qp", || unsafe {
-        let full = ibv_qp_init_attr_ex { comp_mask: IBV_QP_INIT_ATTR_PD, pd, ..common(&*attr) };
-        create((*pd).context, full).inspect(|&qp| body(qp).report(&mut (*attr).cap))
+/// # Safety
+/// Each object in `attr` that its type of QP uses is null or live.
+pub unsafe extern "C" fn create_qp(
+    pd: Live<ibv_pd>,
+    attr: &mut ibv_qp_init_attr,
+) -> Option<Live<ibv_qp>> {
+    creation("ibv_create_qp", || {
+        let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } =
+            *attr;
+        let rest = ibv_qp_init_attr_ex { comp_mask: PD, pd: pd.raw(), ..Default::default() };
+        let full = ibv_qp_init_attr_ex {
+            qp_context,
+            send_cq,
+            recv_cq,
+            srq,
+            cap,
+            qp_type,
+            sq_sig_all,
+            ..rest
+        };
+        // SAFETY: the caller's promise.
+        unsafe { create(pd.context(), full) }.inspect(|qp| qp.body().report(&mut attr.cap))
     })
 }
 
+const PD: u32 = IBV_QP_INIT_ATTR_PD;
+const XRCD: u32 = IBV_QP_INIT_ATTR_XRCD;
+const CREATE_FLAGS: u32 = IBV_QP_INIT_ATTR_CREATE_FLAGS;
+const SEND_OPS: u32 = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+
+/// # Safety
+/// `attr` is as `ibv_create_qp_ex(3)` requires.
 pub unsafe extern "C" fn create_qp_ex(
-    context: *mut ibv_context,
+    context: Live<ibv_context>,
     attr: *mut ibv_qp_init_attr_ex,
-) -> *mut ibv_qp {
-    const DOMAINS: u32 = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD;
-    // SAFETY: the verbs contract. A field past `comp_mask` is read only if the mask has its bit.
-    creation("ibv_create_qp_ex", || unsafe {
-        let mask = (*attr).comp_mask;
-        let has = |bit| mask & bit != 0;
-        only(mask, DOMAINS | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)?;
-        if has(IBV_QP_INIT_ATTR_CREATE_FLAGS) {
-            only((*attr).create_flags, 0)?;
-        }
-        let builders = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then(|| (*attr).send_ops_flags);
-        only(builders.unwrap_or(0), wr::OPERATIONS)?;
-        let full = ibv_qp_init_attr_ex {
-            comp_mask: mask & DOMAINS,
-            pd: if has(IBV_QP_INIT_ATTR_PD) { (*attr).pd } else { null_mut() },
-            xrcd: if has(IBV_QP_INIT_ATTR_XRCD) { (*attr).xrcd } else { null_mut() },
-            ..common(&*attr.cast())
+) -> Option<Live<ibv_qp>> {
+    creation("ibv_create_qp_ex", || {
+        // SAFETY: the struct has every field that its mask names.
+        let asked = unsafe {
+            snapshot!(attr: ibv_qp_init_attr_ex {
+                qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all;
+                PD => pd, XRCD => xrcd, CREATE_FLAGS => create_flags, SEND_OPS => send_ops_flags
+            })
         };
-        let qp = create(context, full)?;
-        if let Some(operations) = builders {
-            wr::install(qp, operations).inspect_err(|_| _ = destroy_qp(qp))?;
+        only(asked.comp_mask, PD | XRCD | CREATE_FLAGS | SEND_OPS)?;
+        only(asked.create_flags, 0)?;
+        only(asked.send_ops_flags, wr::OPERATIONS)?;
+        let comp_mask = asked.comp_mask & (PD | XRCD);
+        // SAFETY: the caller's promise.
+        let qp = unsafe {
+            create(context, ibv_qp_init_attr_ex { comp_mask, send_ops_flags: 0, ..asked })
+        }?;
+        if asked.comp_mask & SEND_OPS != 0 {
+            // SAFETY: the application does not have the QP yet, and never will if this fails.
+            unsafe { wr::install(qp, asked.send_ops_flags).inspect_err(|_| _ = destroy_qp(qp)) }?;
         }
-        body(qp).report(&mut (*attr).cap);
+        // SAFETY: the struct always has this field, for the verb to write to.
+        qp.body().report(unsafe { &mut (*attr).cap });
         Ok(qp)
     })
 }
 
+/// # Safety
+/// The XRC domain in `attr` is null or live.
 pub unsafe extern "C" fn open_qp(
-    context: *mut ibv_context,
-    attr: *mut ibv_qp_open_attr,
-) -> *mut ibv_qp {
-    let mut request = Command::<ib_uverbs_open_qp>::default();
-    let mut response = Response::<ib_uverbs_create_qp_resp>::default();
-    let size = size_of::<verbs_qp>().try_into().unwrap_or(0);
-    // SAFETY: the verbs contract, and the new head is ours alone.
-    creation("ibv_open_qp", || unsafe {
-        Errno::INVALID.unless(!(*attr).xrcd.is_null())?;
+    context: Live<ibv_context>,
+    attr: &mut ibv_qp_open_attr,
+) -> Option<Live<ibv_qp>> {
+    creation("ibv_open_qp", || {
+        Errno::INVALID.unless(!attr.xrcd.is_null())?;
         let qp = Unfinished::<ibv_qp>::new()?;
-        command!(ibv_cmd_open_qp(context, qp.head(), size, attr; request, response))?;
-        Ok(qp.finish(Qp::without_queues(object::context(context))))
+        let mut request = Command::<ib_uverbs_open_qp>::default();
+        let mut response = Response::<ib_uverbs_create_qp_resp>::default();
+        let size = size_of::<verbs_qp>().try_into().unwrap_or(0);
+        // SAFETY: the caller's promise, and the head has `size` bytes to be filled in.
+        unsafe {
+            command!(ibv_cmd_open_qp(context.raw(), qp.head(), size, attr; request, response))
+        }?;
+        Ok(qp.finish(Qp::XrcRecv))
     })
 }
 
-pub unsafe extern "C" fn query_qp(
-    qp: *mut ibv_qp,
-    attr: *mut ibv_qp_attr,
+pub extern "C" fn query_qp(
+    qp: Live<ibv_qp>,
+    attr: &mut ibv_qp_attr,
     mask: c_int,
-    init: *mut ibv_qp_init_attr,
+    init: &mut ibv_qp_init_attr,
 ) -> c_int {
-    let mut request = Command::<ib_uverbs_query_qp>::default();
-    // SAFETY: the verbs contract.
-    status("ibv_query_qp", || unsafe {
-        command!(ibv_cmd_query_qp(qp, attr, mask, init; request))?;
+    status("ibv_query_qp", || {
+        let mut request = Command::<ib_uverbs_query_qp>::default();
+        // SAFETY: the QP is live.
+        unsafe { command!(ibv_cmd_query_qp(qp.raw(), attr, mask, init; request)) }?;
         // The kernel knows neither what our rings hold nor, for a user's QP, `sq_sig_all`.
-        let Qp { cap, signal_all, .. } = *body(qp);
-        ((*attr).cap, (*init).cap, (*init).sq_sig_all) = (cap, cap, signal_all.into());
+        attr.cap = ibv_qp_cap::default();
+        qp.body().report(&mut attr.cap);
+        (init.cap, init.sq_sig_all) = (attr.cap, qp.body().signals_all().into());
         Ok(())
     })
 }
 
-pub unsafe extern "C" fn modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int {
-    let has = |bit| i64::from(mask) & i64::from(bit) != 0;
-    let mut request = Command::<ib_uverbs_modify_qp>::default();
-    // SAFETY: the verbs contract. A field is read only if the mask has its bit.
-    status("ibv_modify_qp", || unsafe {
-        body(qp).modify(
-            has(IBV_QP_STATE).then(|| (*attr).qp_state),
-            || has(IBV_QP_AV).then(|| may_be_loopback((*qp).context, &(*attr).ah_attr)),
-            || command!(ibv_cmd_modify_qp(qp, attr, mask; request)),
-        )
-    })
+pub extern "C" fn modify_qp(qp: Live<ibv_qp>, attr: &ibv_qp_attr, mask: c_int) -> c_int {
+    status("ibv_modify_qp", || qp.body().modify(&Modify { qp, attr, mask }))
 }
 
-/// Whether an address is our own GID, or we can't tell.
-///
-/// # Safety
-/// The verbs contract holds for `context`.
-unsafe fn may_be_loopback(context: *mut ibv_context, address: &ibv_ah_attr) -> bool {
-    let mut own = ibv_gid::default();
-    let index = address.grh.sgid_index.into();
-    // SAFETY: the caller's promise, and any bytes are a GID.
-    unsafe {
-        let query =
-            |query_gid: private::QueryGid| query_gid(context, address.port_num, index, &mut own);
-        library().map(|library| library.query_gid).map(query) != Ok(0)
-            || own.raw == address.grh.dgid.raw
+struct Modify<'a> {
+    qp: Live<ibv_qp>,
+    attr: &'a ibv_qp_attr,
+    mask: c_int,
+}
+
+impl Modify<'_> {
+    fn has(&self, bit: ibv_qp_attr_mask) -> bool {
+        i64::from(self.mask) & i64::from(bit) != 0
     }
 }
 
-pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
-    // SAFETY: the verbs contract.
-    unsafe { destruction("ibv_destroy_qp", qp, || command!(ibv_cmd_destroy_qp(qp))) }
+impl Modification for Modify<'_> {
+    fn state(&self) -> Option<ibv_qp_state> {
+        self.has(IBV_QP_STATE).then_some(self.attr.qp_state)
+    }
+
+    /// It counts as our own if we can't tell.
+    fn is_loopback(&self) -> Option<bool> {
+        let ibv_ah_attr { grh, port_num, .. } = self.has(IBV_QP_AV).then_some(self.attr.ah_attr)?;
+        let (context, mut own) = (self.qp.context().raw(), ibv_gid::default());
+        // SAFETY: the context is live.
+        let query = |query_gid: private::QueryGid| unsafe {
+            query_gid(context, port_num, grh.sgid_index.into(), &mut own)
+        };
+        let is_known = library().map(|library| library.query_gid).map(query) == Ok(0);
+        // SAFETY: any bytes are a GID.
+        Some(!is_known || unsafe { own.raw == grh.dgid.raw })
+    }
+
+    fn command(&self) -> Result<()> {
+        let (attr, mut request) =
+            (std::ptr::from_ref(self.attr), Command::<ib_uverbs_modify_qp>::default());
+        // SAFETY: the QP is live, and the command only reads the attributes.
+        unsafe { command!(ibv_cmd_modify_qp(self.qp.raw(), attr.cast_mut(), self.mask; request)) }
+    }
+}
+
+/// # Safety
+/// The application does not use the QP again, if this succeeds.
+pub unsafe extern "C" fn destroy_qp(qp: Live<ibv_qp>) -> c_int {
+    // SAFETY: the caller's promise, and the QP is live until the command has returned.
+    unsafe { destruction("ibv_destroy_qp", qp, || command!(ibv_cmd_destroy_qp(qp.raw()))) }
 }

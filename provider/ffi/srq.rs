@@ -1,123 +1,136 @@
 //! Creating, changing and destroying shared receive queues.
 
-use super::object::{self, Unfinished, body, required};
-use super::{command, creation, destruction, only, status};
+use super::library::command;
+use super::object::{Live, Unfinished};
+use super::verb::{creation, destruction, only, snapshot, status};
 use crate::error::{Errno, Result};
-use crate::queue::shared::Srq;
 use crate::queue::sizing::MAX_SGES_CAP;
+use crate::srq::Srq;
 use kernel_abi::{CreateSrqRequest, CreateSrqResponse};
 use rdma_core_sys::private::{Command, Response};
 use rdma_core_sys::*;
 use std::ffi::c_int;
 
-/// Creates an XRC SRQ if `attr` has that type, and otherwise a plain one.
-///
-/// # Safety
-/// The verbs contract holds for the objects in `attr`, which has a PD.
-unsafe fn create(attr: &mut ibv_srq_init_attr_ex) -> Result<*mut ibv_srq> {
-    let wanted = ibv_srq_attr { max_sge: attr.attr.max_sge.min(MAX_SGES_CAP), ..attr.attr };
-    let (pd, is_xrc) = (attr.pd, attr.srq_type == IBV_SRQT_XRC);
-    let mut for_kernel = ibv_srq_init_attr_ex { attr: wanted, ..*attr };
-    // SAFETY: the caller's promise.
-    let (domain, cq) = unsafe { (required(pd)?, is_xrc.then(|| required(attr.cq)).transpose()?) };
-    let object = Unfinished::<ibv_srq>::new()?;
-    let (public, head) = (object.handle(), object.head());
-    let mut response = Response::<ib_uverbs_create_srq_resp, CreateSrqResponse>::default();
-    // SAFETY: the caller's promise, and the new head is ours alone.
-    let command = |driver: CreateSrqRequest| unsafe {
-        if is_xrc {
+/// What an XRC SRQ belongs to, beside its PD.
+type Xrc = (Live<ibv_xrcd>, Live<ibv_cq>);
+
+fn create(pd: Live<ibv_pd>, asked: &ibv_srq_init_attr, xrc: Option<Xrc>) -> Result<Live<ibv_srq>> {
+    let (context, srq_context) = (pd.context(), asked.srq_context);
+    let attr = ibv_srq_attr { max_sge: asked.attr.max_sge.min(MAX_SGES_CAP), ..asked.attr };
+    let mut object = Unfinished::<ibv_srq>::new()?;
+    let (public, head) = (object.raw(), object.head());
+    let command = |driver: CreateSrqRequest| {
+        let mut response = Response::<ib_uverbs_create_srq_resp, CreateSrqResponse>::default();
+        if let Some((xrcd, cq)) = xrc {
+            let mut attr = ibv_srq_init_attr_ex { srq_context, attr, ..Default::default() };
+            (attr.comp_mask, attr.srq_type) = (KNOWN, IBV_SRQT_XRC);
+            (attr.pd, attr.xrcd, attr.cq) = (pd.raw(), xrcd.raw(), cq.raw());
             let mut request = Command::<ib_uverbs_create_xsrq, _> { driver, ..Default::default() };
-            command!(ibv_cmd_create_srq_ex((*pd).context, head, &mut for_kernel; request, response))?;
+            // SAFETY: the objects in `attr` are live, and the head is there to be filled in.
+            unsafe {
+                command!(ibv_cmd_create_srq_ex(context.raw(), head, &mut attr; request, response))
+            }?;
         } else {
+            let mut attr = ibv_srq_init_attr { srq_context, attr };
             let mut request = Command::<ib_uverbs_create_srq, _> { driver, ..Default::default() };
-            let mut plain = ibv_srq_init_attr { srq_context: attr.srq_context, attr: wanted };
-            command!(ibv_cmd_create_srq(pd, public, &mut plain; request, response))?;
+            // SAFETY: the domain is live, and the head is there to be filled in.
+            unsafe {
+                command!(ibv_cmd_create_srq(pd.raw(), public, &mut attr; request, response))
+            }?;
         }
         Ok(response.driver)
     };
-    // SAFETY: the caller's promise.
-    let mut srq = Srq::new(unsafe { object::context((*pd).context) }, domain, &wanted, command)?;
-    if let Some(Err(error)) = cq.map(|cq| srq.complete_into(cq)) {
+    let mut srq = Srq::new(context.device(), pd.body(), attr.max_wr, command)?;
+    if let Some(Err(error)) = xrc.map(|(_, cq)| srq.complete_into(cq.body())) {
         // While this one exists, the kernel must give the next another number.
-        // SAFETY: the caller's promise.
-        let other = if error == Errno::EXISTS { unsafe { create(attr) } } else { Err(error) };
+        let other = if error == Errno::EXISTS { create(pd, asked, xrc) } else { Err(error) };
         // SAFETY: the kernel has just created it.
         _ = unsafe { command!(ibv_cmd_destroy_srq(public)) };
         return other;
     }
-    srq.report(&mut attr.attr);
-    // SAFETY: the new head is ours alone.
-    unsafe { ((*public).pd, (*public).srq_context) = (pd, attr.srq_context) };
+    (object.public().pd, object.public().srq_context) = (pd.raw(), srq_context);
     Ok(object.finish(srq))
 }
 
-pub unsafe extern "C" fn create_srq(pd: *mut ibv_pd, attr: *mut ibv_srq_init_attr) -> *mut ibv_srq {
-    // SAFETY: the verbs contract.
-    creation("ibv_create_srq", || unsafe {
-        let ibv_srq_init_attr { srq_context, attr: wanted } = *attr;
-        let mut full = ibv_srq_init_attr_ex { srq_context, attr: wanted, pd, ..Default::default() };
-        create(&mut full).inspect(|_| (*attr).attr = full.attr)
+pub extern "C" fn create_srq(
+    pd: Live<ibv_pd>,
+    attr: &mut ibv_srq_init_attr,
+) -> Option<Live<ibv_srq>> {
+    creation("ibv_create_srq", || {
+        create(pd, attr, None).inspect(|srq| srq.body().report(&mut attr.attr))
     })
 }
 
+const TYPE: u32 = IBV_SRQ_INIT_ATTR_TYPE;
+const PD: u32 = IBV_SRQ_INIT_ATTR_PD;
+const XRCD: u32 = IBV_SRQ_INIT_ATTR_XRCD;
+const CQ: u32 = IBV_SRQ_INIT_ATTR_CQ;
+const KNOWN: u32 = TYPE | PD | XRCD | CQ;
+
+/// # Safety
+/// `attr` is as `ibv_create_srq_ex(3)` requires.
 pub unsafe extern "C" fn create_srq_ex(
-    _context: *mut ibv_context,
+    _context: Live<ibv_context>,
     attr: *mut ibv_srq_init_attr_ex,
-) -> *mut ibv_srq {
-    const XRC: u32 = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
-    // SAFETY: the verbs contract. A field past `comp_mask` is read only if the mask has its bit.
-    creation("ibv_create_srq_ex", || unsafe {
-        let mask = (*attr).comp_mask;
-        only(mask, IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | XRC)?;
-        Errno::INVALID.unless(mask & IBV_SRQ_INIT_ATTR_PD != 0)?;
-        let mut full = ibv_srq_init_attr_ex {
-            srq_context: (*attr).srq_context,
-            attr: (*attr).attr,
-            comp_mask: mask,
-            pd: (*attr).pd,
-            ..Default::default()
+) -> Option<Live<ibv_srq>> {
+    creation("ibv_create_srq_ex", || {
+        // SAFETY: the struct has every field that its mask names.
+        let asked = unsafe {
+            snapshot!(attr: ibv_srq_init_attr_ex {
+                srq_context, attr; TYPE => srq_type, PD => pd, XRCD => xrcd, CQ => cq
+            })
         };
-        if mask & IBV_SRQ_INIT_ATTR_TYPE != 0 && (*attr).srq_type != IBV_SRQT_BASIC {
-            Errno::UNSUPPORTED.unless((*attr).srq_type == IBV_SRQT_XRC)?;
-            Errno::INVALID.unless(mask & XRC == XRC && !(*attr).xrcd.is_null())?;
-            (full.srq_type, full.xrcd, full.cq) = (IBV_SRQT_XRC, (*attr).xrcd, (*attr).cq);
-        }
-        create(&mut full).inspect(|_| (*attr).attr = full.attr)
+        only(asked.comp_mask, KNOWN)?;
+        // SAFETY: each is null or live.
+        let (pd, xrcd, cq) =
+            unsafe { (Live::new(asked.pd)?, Live::new(asked.xrcd), Live::new(asked.cq)) };
+        let xrc = match asked.srq_type {
+            IBV_SRQT_BASIC => None,
+            IBV_SRQT_XRC => Some((xrcd?, cq?)),
+            _ => return Err(Errno::UNSUPPORTED),
+        };
+        let srq = create(
+            pd,
+            &ibv_srq_init_attr { srq_context: asked.srq_context, attr: asked.attr },
+            xrc,
+        )?;
+        // SAFETY: the struct always has this field, for the verb to write to.
+        srq.body().report(unsafe { &mut (*attr).attr });
+        Ok(srq)
     })
 }
 
-pub unsafe extern "C" fn modify_srq(
-    srq: *mut ibv_srq,
-    attr: *mut ibv_srq_attr,
-    mask: c_int,
-) -> c_int {
-    let mut request = Command::<ib_uverbs_modify_srq>::default();
+pub extern "C" fn modify_srq(srq: Live<ibv_srq>, attr: &mut ibv_srq_attr, mask: c_int) -> c_int {
     status("ibv_modify_srq", || {
         // The kernel would accept a new size, and leave the ring as it is.
         Errno::INVALID.unless(i64::from(mask) & i64::from(IBV_SRQ_MAX_WR) == 0)?;
-        // SAFETY: the verbs contract.
-        unsafe { command!(ibv_cmd_modify_srq(srq, attr, mask; request)) }
+        let mut request = Command::<ib_uverbs_modify_srq>::default();
+        // SAFETY: the SRQ is live.
+        unsafe { command!(ibv_cmd_modify_srq(srq.raw(), attr, mask; request)) }
     })
 }
 
-pub unsafe extern "C" fn query_srq(srq: *mut ibv_srq, attr: *mut ibv_srq_attr) -> c_int {
-    let mut request = Command::<ib_uverbs_query_srq>::default();
-    // SAFETY: the verbs contract, and the command has filled `attr` in.
-    status("ibv_query_srq", || unsafe {
-        command!(ibv_cmd_query_srq(srq, attr; request)).map(|()| body(srq).report(&mut *attr))
-    })
-}
-
-pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> c_int {
-    // SAFETY: the verbs contract.
-    status("ibv_get_srq_num", || unsafe {
-        Errno::UNSUPPORTED.unless(body(srq).xrc.is_some())?;
-        number.write(body(srq).number.into());
+pub extern "C" fn query_srq(srq: Live<ibv_srq>, attr: &mut ibv_srq_attr) -> c_int {
+    status("ibv_query_srq", || {
+        let mut request = Command::<ib_uverbs_query_srq>::default();
+        // SAFETY: the SRQ is live.
+        unsafe { command!(ibv_cmd_query_srq(srq.raw(), attr; request)) }?;
+        srq.body().report(attr);
         Ok(())
     })
 }
 
-pub unsafe extern "C" fn destroy_srq(srq: *mut ibv_srq) -> c_int {
-    // SAFETY: the verbs contract.
-    unsafe { destruction("ibv_destroy_srq", srq, || command!(ibv_cmd_destroy_srq(srq))) }
+pub extern "C" fn get_srq_num(srq: Live<ibv_srq>, number: &mut u32) -> c_int {
+    status("ibv_get_srq_num", || {
+        Errno::UNSUPPORTED.unless(srq.body().xrc.is_some())?;
+        *number = srq.body().number.into();
+        Ok(())
+    })
+}
+
+/// # Safety
+/// The application does not use the SRQ again, if this succeeds.
+pub unsafe extern "C" fn destroy_srq(srq: Live<ibv_srq>) -> c_int {
+    // SAFETY: the caller's promise. The kernel refuses while a QP uses it.
+    unsafe { destruction("ibv_destroy_srq", srq, || command!(ibv_cmd_destroy_srq(srq.raw()))) }
 }

@@ -1,17 +1,61 @@
 //! Completion queue entries. Nothing in one is trusted.
 
 use rdma_core_sys::*;
+use zerocopy::{FromBytes, IntoBytes};
 
-/// Which queue a CQE reports on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Send = 0,
-    Receive = 1,
-    SharedReceive = 2,
-    XrcReceive = 3,
+/// `union rdma_cqe`, by the fields of `struct rdma_cqe_responder`.
+#[derive(Debug, Clone, Copy, Default, FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct Cqe {
+    /// A requester's CQE has `sq_cons` here.
+    pub srq_wr_id: u64,
+    /// What the provider passed when it created the QP. For XRC's receiving end the kernel chooses.
+    pub qp_handle: u64,
+    pub imm_data_or_inv_r_key: u32,
+    pub length: u32,
+    pub imm_data_hi: u32,
+    /// In an RQ's flush, how many of its WQEs have now finished. On XRC, the SRQ's number.
+    pub rq_cons_or_srq_id: u16,
+    pub trailer: Trailer,
 }
 
-/// What a receive's CQE says has arrived.
+/// A CQE's `flags` in the low byte and its `status` in the high one, so that one test covers both.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes)]
+#[repr(transparent)]
+pub struct Trailer(pub u16);
+
+impl Trailer {
+    /// The adapter inverts it on each lap of the ring, starting with 1.
+    pub const TOGGLE_BIT: u16 = 1 << 0;
+    const TYPE_SHIFT: u16 = 1;
+    const TYPE: u16 = 3 << Self::TYPE_SHIFT;
+    const INV_FLG: u16 = 1 << 3;
+    const IMM_FLG: u16 = 1 << 4;
+    const RDMA_FLG: u16 = 1 << 5;
+    const STATUS_SHIFT: u16 = 8;
+
+    /// Every bit that says what has happened.
+    pub const MEANING: Self = Self(
+        Self::TYPE | Self::INV_FLG | Self::IMM_FLG | Self::RDMA_FLG | 0xff << Self::STATUS_SHIFT,
+    );
+
+    /// Those bits for a success with neither immediate data nor an invalidated key.
+    #[inline(always)]
+    pub fn plain_success(cqe_type: CqeType) -> Self {
+        Self((cqe_type as u16) << Self::TYPE_SHIFT)
+    }
+}
+
+/// `enum rdma_cqe_type`: which queue a CQE reports on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CqeType {
+    Requester = 0,
+    ResponderRq = 1,
+    ResponderSrq = 2,
+    ResponderXrcSrq = 3,
+}
+
+/// What a responder's CQE says has arrived.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     Send,
@@ -20,118 +64,48 @@ pub enum Arrival {
     WriteImm,
 }
 
-/// A copy of one entry.
-#[derive(Debug, Clone, Copy)]
-pub struct Cqe(pub [u64; 4]);
-
 impl Cqe {
-    /// The bit of the trailer that the adapter inverts on each lap, starting with 1.
-    pub const TOGGLE: u16 = 1;
-    pub const SEND_FLUSHED: u8 = 11;
-    pub const RECEIVE_FLUSHED: u8 = 7;
-
-    /// The flags and the status, from an entry's last word.
-    #[inline(always)]
-    pub fn trailer(last_word: u64) -> u16 {
-        (last_word >> 48) as u16
-    }
-
-    /// A mask, and its value in the trailer of a success of one kind with nothing attached.
-    #[inline(always)]
-    pub fn plain(kind: Kind) -> (u16, u16) {
-        (0xff3e, (kind as u16) << 1)
-    }
-
-    #[cfg(any(test, feature = "exercise"))]
-    pub fn with_toggle(mut self, toggle: u16) -> Self {
-        self.0[3] = self.0[3] & !(u64::from(Self::TOGGLE) << 48) | u64::from(toggle) << 48;
-        self
-    }
-
-    /// This with a trailer that it is known to have, so that the compiler knows it too.
-    #[inline(always)]
-    pub fn with_trailer(mut self, trailer: u16) -> Self {
-        self.0[3] = self.0[3] << 16 >> 16 | u64::from(trailer) << 48;
-        self
-    }
+    /// `WORK_REQUEST_FLUSHED_ERR`, as a requester's status and as a responder's.
+    pub const REQ_FLUSHED: u8 = 11;
+    pub const RESP_FLUSHED: u8 = 7;
 
     #[inline(always)]
-    fn flags(&self) -> u8 {
-        Self::trailer(self.0[3]) as u8
-    }
-
-    #[inline(always)]
-    pub fn kind(&self) -> Kind {
-        match self.flags() >> 1 & 3 {
-            0 => Kind::Send,
-            1 => Kind::Receive,
-            2 => Kind::SharedReceive,
-            _ => Kind::XrcReceive,
+    pub fn cqe_type(&self) -> CqeType {
+        match (self.trailer.0 & Trailer::TYPE) >> Trailer::TYPE_SHIFT {
+            0 => CqeType::Requester,
+            1 => CqeType::ResponderRq,
+            2 => CqeType::ResponderSrq,
+            _ => CqeType::ResponderXrcSrq,
         }
     }
 
-    /// 0 for success. Sends and receives number their errors differently.
+    /// 0 for success. Requesters and responders number their errors differently.
     #[inline(always)]
     pub fn status(&self) -> u8 {
-        (self.0[3] >> 56) as u8
+        (self.trailer.0 >> Trailer::STATUS_SHIFT) as u8
     }
 
-    /// What the provider passed when it created the QP.
+    /// How many of the send queue's WQEs have now finished, in 16 bits.
     #[inline(always)]
-    pub fn handle(&self) -> u64 {
-        self.0[1]
+    pub fn sq_cons(&self) -> u16 {
+        self.srq_wr_id as u16
     }
 
-    /// The receiving XRC QP's number, which the kernel puts in its handle.
+    /// The receiving XRC QP's number, which is its handle. An unpatched kernel leaves it 0.
     #[inline(always)]
     pub fn xrc_qp_num(&self) -> u32 {
-        self.0[1] as u32
-    }
-
-    /// How many of the send queue's requests have now finished, in 16 bits.
-    #[inline(always)]
-    pub fn sends_finished(&self) -> u16 {
-        self.0[0] as u16
-    }
-
-    /// How many of the receive queue's requests have now finished. Only a flush tells.
-    #[inline(always)]
-    pub fn receives_finished(&self) -> u16 {
-        (self.0[3] >> 32) as u16
-    }
-
-    #[inline(always)]
-    pub fn xrc_srq(&self) -> u16 {
-        self.receives_finished()
-    }
-
-    #[inline(always)]
-    pub fn shared_wr_id(&self) -> u64 {
-        self.0[0]
-    }
-
-    /// Immediate data, or the invalidated key.
-    #[inline(always)]
-    pub fn tag(&self) -> u32 {
-        self.0[2] as u32
-    }
-
-    #[inline(always)]
-    pub fn length(&self) -> u32 {
-        (self.0[2] >> 32) as u32
+        self.qp_handle as u32
     }
 
     /// `None` for flags that no message can cause.
     #[inline(always)]
     pub fn arrival(&self) -> Option<Arrival> {
-        const INVALIDATE: u8 = 1 << 3;
-        const IMM: u8 = 1 << 4;
-        const RDMA_IMM: u8 = 1 << 5 | IMM;
-        match self.flags() & (INVALIDATE | RDMA_IMM) {
+        const WRITE_IMM: u16 = Trailer::RDMA_FLG | Trailer::IMM_FLG;
+        match self.trailer.0 & (Trailer::INV_FLG | WRITE_IMM) {
             0 => Some(Arrival::Send),
-            INVALIDATE => Some(Arrival::SendInvalidate),
-            IMM => Some(Arrival::SendImm),
-            RDMA_IMM => Some(Arrival::WriteImm),
+            Trailer::INV_FLG => Some(Arrival::SendInvalidate),
+            Trailer::IMM_FLG => Some(Arrival::SendImm),
+            WRITE_IMM => Some(Arrival::WriteImm),
             _ => None,
         }
     }
@@ -149,8 +123,8 @@ macro_rules! meaning {
     };
 }
 
-/// The meaning of a send's raw status.
-pub fn send_error(status: u8) -> Meaning {
+/// The meaning of a value of `enum rdma_cqe_requester_status_enum`.
+pub fn requester_error(status: u8) -> Meaning {
     match status {
         1 => meaning!(IBV_WC_BAD_RESP_ERR, "the peer's response made no sense"),
         2 => meaning!(IBV_WC_LOC_LEN_ERR, "a length is wrong for this operation"),
@@ -168,14 +142,14 @@ pub fn send_error(status: u8) -> Meaning {
         8 => meaning!(IBV_WC_REM_OP_ERR, "the peer failed, perhaps on its receive's lkey"),
         9 => meaning!(IBV_WC_RNR_RETRY_EXC_ERR, "the peer had no receive posted"),
         10 => meaning!(IBV_WC_RETRY_EXC_ERR, "the peer did not answer: it is gone or unreachable"),
-        Cqe::SEND_FLUSHED => FLUSHED,
+        Cqe::REQ_FLUSHED => FLUSHED,
         12 => meaning!(IBV_WC_GENERAL_ERR, "the XRC SRQ is unknown or in another domain"),
         _ => NONSENSE,
     }
 }
 
-/// The meaning of a receive's raw status.
-pub fn receive_error(status: u8) -> Meaning {
+/// The meaning of a value of `enum rdma_cqe_responder_status_enum`.
+pub fn responder_error(status: u8) -> Meaning {
     match status {
         1 => meaning!(
             IBV_WC_LOC_ACCESS_ERR,
@@ -186,7 +160,7 @@ pub fn receive_error(status: u8) -> Meaning {
         4 => meaning!(IBV_WC_LOC_PROT_ERR, "an SGE's lkey, bounds or access rights are wrong"),
         5 => meaning!(IBV_WC_MW_BIND_ERR, "the key to invalidate is wrong"),
         6 => meaning!(IBV_WC_REM_INV_RD_REQ_ERR, "the peer sent an invalid request"),
-        Cqe::RECEIVE_FLUSHED => FLUSHED,
+        Cqe::RESP_FLUSHED => FLUSHED,
         _ => NONSENSE,
     }
 }

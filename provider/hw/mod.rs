@@ -1,13 +1,15 @@
-//! The adapter's formats, as pure functions on little-endian 64-bit words.
+//! The adapter's formats, as pure functions on little-endian words.
+//!
+//! Structs, fields and flags go by the names that they have in the kernel's `qedr_hsi_rdma.h`.
 // Taking a field out of a word is a truncating cast, and that is this module's whole job.
 #![allow(clippy::cast_possible_truncation)]
 
-pub mod burst;
 pub mod cqe;
 pub mod doorbell;
+pub mod dpm;
 pub mod inline;
-pub mod recv;
-pub mod send;
+pub mod rq;
+pub mod sq;
 
 use rdma_core_sys::ibv_sge;
 

@@ -1,22 +1,14 @@
-//! The ring that the adapter writes completions into.
+//! The ring that the adapter writes CQEs into. The provider only reads it.
 
 use super::barrier::toggle_before_fields;
 use super::memory::Buffer;
-use crate::hw::cqe::Cqe;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use crate::hw::cqe::{Cqe, Trailer};
+use std::mem::offset_of;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
-type Entry = [AtomicU64; 4];
-
-/// Bytes in one entry.
-pub const ENTRY_BYTES: usize = size_of::<Entry>();
-
-/// The ring and its head. Any thread may look at it; the CQ's lock decides who moves the head.
 #[repr(C)]
 pub struct CqRing {
-    /// The head's entry, with the toggle value that makes it valid in the address's low bit.
-    head: AtomicPtr<Entry>,
-    consumed: AtomicU64,
     /// The address after the last entry.
     end: usize,
     buffer: Buffer,
@@ -26,19 +18,16 @@ pub struct CqRing {
 #[derive(Clone, Copy)]
 pub struct Position<'a> {
     ring: &'a CqRing,
-    entry: *mut Entry,
+    entry: *mut Cqe,
     /// The value of the toggle bit on this lap.
-    toggle: u16,
+    pub toggle: u8,
     /// How many entries came before it since the CQ was created.
     pub index: u64,
 }
 
 impl CqRing {
     pub fn new(buffer: Buffer) -> Self {
-        let end = buffer.base().addr().get() + buffer.len();
-        let ring = Self { head: AtomicPtr::default(), consumed: AtomicU64::new(0), end, buffer };
-        ring.at(0).make_head();
-        ring
+        Self { end: buffer.base().addr().get() + buffer.len(), buffer }
     }
 
     pub fn extent(&self) -> (u64, u64) {
@@ -51,78 +40,69 @@ impl CqRing {
     }
 
     #[inline(always)]
-    fn base(&self) -> *mut Entry {
-        self.buffer.base().as_ptr().cast()
-    }
-
-    /// Whether nothing waits at the head. It needs no lock.
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.head_at(0).last_word(0, 0).is_none()
-    }
-
-    /// How many entries have been read and can be given back. It needs no lock.
-    #[inline(always)]
-    pub fn consumed(&self) -> u64 {
-        self.consumed.load(Acquire)
-    }
-
-    #[inline(always)]
-    pub fn head(&self) -> Position<'_> {
-        self.head_at(self.consumed.load(Relaxed))
-    }
-
-    #[inline(always)]
-    fn head_at(&self, index: u64) -> Position<'_> {
-        let tagged = self.head.load(Acquire);
-        let (entry, toggle) = (tagged.map_addr(|address| address & !1), tagged.addr() & 1 != 0);
-        Position { ring: self, entry, toggle: toggle.into(), index }
+    fn base(&self) -> NonNull<Cqe> {
+        self.buffer.base().cast()
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "usize has 64 bits")]
     pub fn at(&self, index: u64) -> Position<'_> {
-        let entries = self.buffer.len() / ENTRY_BYTES;
+        let entries = self.buffer.len() / size_of::<Cqe>();
         let (lap, offset) = (index as usize / entries, index as usize % entries);
-        let entry = self.base().wrapping_add(offset);
+        let entry = self.base().as_ptr().wrapping_add(offset);
         Position { ring: self, entry, toggle: (lap % 2 == 0).into(), index }
+    }
+
+    /// # Safety
+    /// `address` is that of a position in this ring.
+    #[inline(always)]
+    pub unsafe fn at_address(&self, address: usize, toggle: u8, index: u64) -> Position<'_> {
+        Position { ring: self, entry: self.base().as_ptr().with_addr(address), toggle, index }
     }
 }
 
 impl Position<'_> {
     #[inline(always)]
-    fn entry(&self) -> &Entry {
-        // SAFETY: a position points at an entry of the ring that it borrows. Atomics allow for
-        // the adapter's writes.
-        unsafe { &*self.entry }
+    pub fn is_in(&self, ring: &CqRing) -> bool {
+        std::ptr::eq(self.ring, ring)
     }
 
     #[inline(always)]
-    fn last_word(&self, mask: u16, value: u16) -> Option<u64> {
-        let word = self.entry()[3].load(Relaxed);
-        ((Cqe::trailer(word) ^ self.toggle) & (mask | Cqe::TOGGLE) == value).then_some(word)
+    pub fn address(&self) -> usize {
+        self.entry.addr()
+    }
+
+    /// Whether the adapter has written this entry, with `value` in the bits of `mask`.
+    #[inline(always)]
+    pub fn has(&self, mask: Trailer, value: Trailer) -> bool {
+        let trailer = self.entry.wrapping_byte_add(offset_of!(Cqe, trailer)).cast();
+        // SAFETY: the entry is in the ring that we borrow. An atomic allows for the adapter's write.
+        let trailer = unsafe { AtomicU16::from_ptr(trailer) }.load(Relaxed);
+        (trailer ^ u16::from(self.toggle)) & (mask.0 | Trailer::TOGGLE_BIT) == value.0
     }
 
     /// The CQE here, if the adapter has written it.
     #[inline(always)]
     pub fn read(&self) -> Option<Cqe> {
-        self.read_if(0, 0)
+        self.read_if(Trailer(0), Trailer(0))
     }
 
-    /// The same, if the bits of `mask` in its trailer have `value`.
+    /// The same, if it has `value` in the bits of `mask`.
     #[inline(always)]
-    pub fn read_if(&self, mask: u16, value: u16) -> Option<Cqe> {
-        let last = self.last_word(mask, value)?;
-        toggle_before_fields();
-        // SAFETY: as for `entry`. The adapter leaves a CQE alone until it is given back.
-        let [a, b, c] = unsafe { self.entry.cast::<[u64; 3]>().read() };
-        Some(Cqe([a, b, c, last]))
+    pub fn read_if(&self, mask: Trailer, value: Trailer) -> Option<Cqe> {
+        self.has(mask, value).then(|| {
+            toggle_before_fields();
+            // SAFETY: the entry is in the ring, and the adapter leaves it alone until it is given
+            // back. Any bytes are a CQE.
+            unsafe { self.entry.read() }
+        })
     }
 
-    /// Stands in for the adapter.
-    #[cfg(any(test, feature = "exercise"))]
-    pub fn overwrite(&self, cqe: Cqe) {
-        let Cqe(words) = cqe.with_toggle(self.toggle);
-        self.entry().iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
+    /// Writes a CQE as the adapter would.
+    #[cfg(any(test, feature = "models"))]
+    pub fn write(&self, cqe: Cqe) {
+        let trailer = Trailer(cqe.trailer.0 & !Trailer::TOGGLE_BIT | u16::from(self.toggle));
+        // SAFETY: the entry is in the ring, and the models have one thread.
+        unsafe { self.entry.write(Cqe { trailer, ..cqe }) };
     }
 
     #[inline(always)]
@@ -137,14 +117,6 @@ impl Position<'_> {
     #[cold]
     #[inline(always)]
     fn wrap(&mut self) {
-        (self.entry, self.toggle) = (self.ring.base(), self.toggle ^ Cqe::TOGGLE);
-    }
-
-    /// Says that every entry before this one has been read.
-    #[inline(always)]
-    pub fn make_head(self) {
-        let tagged = self.entry.map_addr(|address| address | usize::from(self.toggle));
-        self.ring.head.store(tagged, Release);
-        self.ring.consumed.store(self.index, Release);
+        (self.entry, self.toggle) = (self.ring.base().as_ptr(), self.toggle ^ 1);
     }
 }

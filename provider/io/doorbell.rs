@@ -2,20 +2,24 @@
 
 use super::barrier::{flush_to_device, reads_before_release};
 use super::process::page_size;
-use super::windows::Windows;
 use crate::error::{Errno, Result};
-use crate::hw::burst::{MAX_WORDS, Sink, WORDS_PER_FLUSH};
 use crate::hw::doorbell::WINDOW_BYTES;
+use crate::hw::dpm::{MAX_WORDS, Sink, WORDS_PER_FLUSH};
 use std::ffi::c_int;
-use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU64, Ordering::Release};
+use triomphe::Arc;
 
 /// A write-only mapping of the device's file. memmap2's are always readable too.
 struct Mapping {
     base: NonNull<u8>,
     len: usize,
 }
+
+// SAFETY: it owns its pages, and gives out only their address.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     fn new(fd: c_int, offset: u64, len: usize) -> Result<Self> {
@@ -38,7 +42,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: everything that points into it borrows its owner, or is dropped with it.
+        // SAFETY: everything that points into it owns a share of it.
         unsafe { libc::munmap(self.base.as_ptr().cast(), self.len) };
     }
 }
@@ -46,28 +50,31 @@ impl Drop for Mapping {
 /// A context's doorbell region.
 pub struct Region {
     fd: c_int,
-    mapping: Mapping,
-    pub windows: Windows,
+    mapping: Arc<Mapping>,
 }
 
-// SAFETY: a register takes a whole store from any thread, and a window is behind its lock.
-unsafe impl Sync for Region {}
-
 impl Region {
-    /// Maps the region, and uses as many of `windows` as it holds.
-    pub fn map(fd: c_int, offset: u64, len: usize, windows: usize) -> Result<Self> {
-        let mapping = Mapping::new(fd, offset, len)?;
-        let count = windows.min(len / WINDOW_BYTES).max(1);
-        let windows = Windows::new(count, |index| mapping.at(index * WINDOW_BYTES).map(Window))?;
-        Ok(Self { fd, mapping, windows })
+    pub fn map(fd: c_int, offset: u64, len: usize) -> Result<Self> {
+        let mapping = Arc::try_new(Mapping::new(fd, offset, len)?).map_err(|_| Errno::NO_MEMORY)?;
+        Ok(Self { fd, mapping })
     }
 
-    pub fn register<T>(&self, offset: u32) -> Result<Register<'_, T>> {
-        Ok(Register { address: self.mapping.at(offset as usize)?, region: PhantomData })
+    /// The first `count` DPM windows, or as many as the region holds.
+    pub fn windows(&self, count: usize) -> impl ExactSizeIterator<Item = Result<Window>> {
+        let count = count.min(self.mapping.len / WINDOW_BYTES).max(1);
+        (0..count).map(|index| self.register_at(index * WINDOW_BYTES).map(Window))
+    }
+
+    fn register_at<T>(&self, offset: usize) -> Result<Register<T>> {
+        Ok(Register { address: self.mapping.at(offset)?, _mapping: self.mapping.clone() })
+    }
+
+    pub fn register<T>(&self, offset: u32) -> Result<Register<T>> {
+        self.register_at(offset as usize)
     }
 
     /// A register, and the recovery record at mmap offset `record`. 0 means that there is none.
-    pub fn doorbell<T>(&self, offset: u32, record: u64) -> Result<Doorbell<'_, T>> {
+    pub fn doorbell<T>(&self, offset: u32, record: u64) -> Result<Doorbell<T>> {
         static UNRECORDED: AtomicU64 = AtomicU64::new(0);
         let register = self.register(offset)?;
         let page = (record != 0).then(|| Mapping::new(self.fd, record, page_size())).transpose()?;
@@ -77,12 +84,17 @@ impl Region {
 }
 
 /// A doorbell register of `T`'s width.
-pub struct Register<'a, T> {
+pub struct Register<T> {
     address: NonNull<T>,
-    region: PhantomData<&'a Region>,
+    _mapping: Arc<Mapping>,
 }
 
-impl<T> Register<'_, T> {
+// SAFETY: it keeps its mapping alive, and the adapter takes a whole store from any thread.
+unsafe impl<T> Send for Register<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Register<T> {}
+
+impl<T> Register<T> {
     /// Stores a value after everything stored so far, and pushes it out of the CPU.
     #[inline(always)]
     pub fn ring(&self, value: T) {
@@ -92,7 +104,7 @@ impl<T> Register<'_, T> {
 
     #[inline(always)]
     fn store_and_flush(&self, value: T) {
-        // SAFETY: the address is aligned and inside the region, which we borrow.
+        // SAFETY: the address is aligned and inside the mapping that we hold.
         unsafe { self.address.write_volatile(value) };
         flush_to_device();
     }
@@ -100,13 +112,18 @@ impl<T> Register<'_, T> {
 
 /// A queue's register, and the record that the kernel replays if the adapter drops doorbells.
 #[repr(C)]
-pub struct Doorbell<'a, T> {
-    pub register: Register<'a, T>,
+pub struct Doorbell<T> {
+    pub register: Register<T>,
     record: NonNull<AtomicU64>,
     _page: Option<Mapping>,
 }
 
-impl<T: Copy + Into<u64>> Doorbell<'_, T> {
+// SAFETY: the record is an atomic, in a static or in the page that it owns.
+unsafe impl<T> Send for Doorbell<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Doorbell<T> {}
+
+impl<T: Copy + Into<u64>> Doorbell<T> {
     /// The record comes first, so that a replay never finds it behind a dropped doorbell.
     #[inline(always)]
     pub fn ring(&self, value: T) {
@@ -135,15 +152,15 @@ impl<T: Copy + Into<u64>> Doorbell<'_, T> {
     }
 }
 
-/// Where a burst goes. Only its region holds one.
-pub struct Window(NonNull<[u64; MAX_WORDS]>);
+/// Where a burst goes.
+pub struct Window(Register<[u64; MAX_WORDS]>);
 
 impl Sink for &mut Window {
     /// Flushing each full buffer keeps the CPU from sending the buffers out of order.
     #[inline(always)]
     fn send<const N: usize>(self, head: [u64; N], mut rest: impl Iterator<Item = u64>) {
         const { assert!(N < WORDS_PER_FLUSH && MAX_WORDS % WORDS_PER_FLUSH == 0) };
-        let base = self.0.cast::<u64>();
+        let base = self.0.address.cast::<u64>();
         // SAFETY: each index below is under MAX_WORDS, and so in the window that we hold.
         let store = |index: usize, word: u64| unsafe { base.add(index).write_volatile(word) };
 

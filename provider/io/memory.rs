@@ -25,25 +25,50 @@ impl Purpose {
     }
 }
 
-/// A parent domain's callbacks, which behave as `ibv_alloc_parent_domain(3)` requires.
+type Alloc = unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void;
+type Free = unsafe extern "C" fn(*mut ibv_pd, *mut c_void, *mut c_void, u64);
+
+/// A parent domain's callbacks.
 #[derive(Clone, Copy)]
 pub struct Allocator {
-    pub alloc: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void,
-    pub free: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, *mut c_void, u64),
-    pub pd: *mut ibv_pd,
-    pub context: *mut c_void,
+    alloc: Alloc,
+    free: Free,
+    pd: *mut ibv_pd,
+    context: *mut c_void,
 }
+
+// SAFETY: the pointers are only passed to the callbacks, which verbs call from any thread.
+unsafe impl Send for Allocator {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Allocator {}
 
 /// libibverbs' calls that keep pages out of a child process, so that a fork can't move them.
 #[derive(Clone, Copy)]
 pub struct ForkCalls {
-    pub exclude: ForkRange,
-    pub include: ForkRange,
+    exclude: ForkRange,
+    include: ForkRange,
+}
+
+impl ForkCalls {
+    /// # Safety
+    /// They are `ibv_dontfork_range` and `ibv_dofork_range`.
+    pub unsafe fn new(exclude: ForkRange, include: ForkRange) -> Self {
+        Self { exclude, include }
+    }
+
+    /// Calls that do nothing, for where there is no libibverbs.
+    #[cfg(any(test, feature = "models"))]
+    pub fn none() -> Self {
+        extern "C" fn succeed(_: *mut c_void, _: usize) -> std::ffi::c_int {
+            0
+        }
+        Self { exclude: succeed, include: succeed }
+    }
 }
 
 /// Where buffers come from.
 #[derive(Clone, Copy)]
-pub struct Source {
+pub struct Memory {
     pub fork: ForkCalls,
     pub allocator: Option<Allocator>,
 }
@@ -68,7 +93,7 @@ enum Owner {
     Application(Allocator, NonNull<u8>, Purpose),
 }
 
-impl Source {
+impl Memory {
     /// At least `bytes` of memory.
     pub fn buffer(&self, bytes: usize, purpose: Purpose) -> Result<Buffer> {
         let len = bytes.next_multiple_of(page_size());
@@ -88,10 +113,17 @@ impl Source {
 }
 
 impl Allocator {
+    /// # Safety
+    /// With `pd` and `context`, the callbacks behave as `ibv_alloc_parent_domain(3)` requires for
+    /// as long as this or a buffer from it exists.
+    pub unsafe fn new(alloc: Alloc, free: Free, pd: *mut ibv_pd, context: *mut c_void) -> Self {
+        Self { alloc, free, pd, context }
+    }
+
     /// `None` if the application leaves this buffer to us.
     fn pages(self, len: usize, purpose: Purpose) -> Result<Option<(NonNull<u8>, Owner)>> {
         const USE_DEFAULT: usize = usize::MAX;
-        // SAFETY: the application gave us the callback for this call.
+        // SAFETY: `new`'s caller has vouched for the callback.
         let base = unsafe {
             (self.alloc)(self.pd, self.context, len, page_size(), purpose.resource_type())
         };
@@ -135,7 +167,7 @@ impl Drop for Buffer {
         if self.is_inherited() {
             return;
         }
-        // SAFETY: this undoes the call that `Source::buffer` made on the same range.
+        // SAFETY: this undoes the call that `Memory::buffer` made on the same range.
         unsafe { (self.fork.include)(self.base.as_ptr().cast(), self.len) };
         // SAFETY: this is the owner's last use.
         unsafe { ManuallyDrop::drop(&mut self.owner) };

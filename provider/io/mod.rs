@@ -6,5 +6,16 @@ pub mod doorbell;
 pub mod memory;
 pub mod process;
 pub mod thread;
-pub mod windows;
 pub mod work_ring;
+
+/// The completions that `poll` has written, given room for `room`. It returns their count.
+#[cfg(any(test, feature = "models"))]
+pub fn written(
+    room: usize,
+    poll: impl FnOnce(&mut [std::mem::MaybeUninit<rdma_core_sys::ibv_wc>]) -> usize,
+) -> Vec<rdma_core_sys::ibv_wc> {
+    let mut out = vec![std::mem::MaybeUninit::zeroed(); room];
+    let count = poll(&mut out);
+    // SAFETY: each began as zeros, which are a valid completion, and a poll writes only whole ones.
+    out[..count].iter().map(|wc| unsafe { wc.assume_init() }).collect()
+}

@@ -1,7 +1,9 @@
-//! What the provider asks of threads: their identity, sleep and cancellation.
+//! What the provider asks of threads: their identity, sleep, cancellation and helpers.
 
+use crate::error::{Errno, Result};
 use std::arch::asm;
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::ptr::{from_ref, null, null_mut};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
@@ -59,4 +61,31 @@ pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: it takes a null pointer for the old state.
     unsafe { pthread_setcancelstate(state, null_mut()) };
     result
+}
+
+/// Starts a detached thread that takes none of the program's signals. It needs no Rust allocation,
+/// and so fails where `std`'s would abort.
+#[allow(dead_code)]
+pub fn spawn(name: &'static CStr, body: fn()) -> Result<()> {
+    extern "C" fn start(body: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` passed a `fn()`.
+        let body = unsafe { std::mem::transmute::<*mut c_void, fn()>(body) };
+        body();
+        null_mut()
+    }
+    let (mut all, mut old, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit(), 0);
+    // SAFETY: each set is filled in before it is read. The new thread inherits the full mask.
+    Errno::check(unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), old.as_mut_ptr());
+        let code = libc::pthread_create(&mut thread, null(), start, body as *mut c_void);
+        libc::pthread_sigmask(libc::SIG_SETMASK, old.as_ptr(), null_mut());
+        code
+    })?;
+    // SAFETY: the thread has been neither joined nor detached, so its id is valid.
+    unsafe {
+        libc::pthread_setname_np(thread, name.as_ptr());
+        libc::pthread_detach(thread);
+    }
+    Ok(())
 }

@@ -4,20 +4,20 @@ use super::barrier::descriptors_before_count;
 use super::memory::Buffer;
 use crate::error::{Errno, Result};
 use crate::hw::Element;
-use crate::hw::send::MAX_ELEMENTS;
-use crate::way::Way;
+use crate::hw::sq::MAX_ELEMENTS;
+use crate::path::Path;
 
-/// A ring of elements, in which a descriptor may run over the end and continue at the start.
+/// A ring of elements, in which a WQE may run over the end and continue at the start.
 ///
 /// It does not know which elements are free. The caller does, and writes only those.
 #[repr(C)]
 pub struct WorkRing {
-    /// The element at which the next descriptor starts.
+    /// The element at which the next WQE starts.
     at: usize,
     /// The count of elements, or 0 while the ring is closed: one comparison then tests both.
     open_elements: usize,
     buffer: Buffer,
-    /// The last descriptor that reached the end of the ring, in one piece.
+    /// The last WQE that reached the end of the ring, in one piece.
     spill: [Element; MAX_ELEMENTS],
 }
 
@@ -54,15 +54,15 @@ impl WorkRing {
         (ring, &mut self.spill)
     }
 
-    /// The place for a descriptor of `size`. The quick way does not go round the end of the ring.
+    /// The place for a WQE of `size`. The fast path does not go round the end of the ring.
     #[inline(always)]
-    pub fn place(&mut self, way: Way, size: usize) -> Result<Place<'_>> {
+    pub fn place(&mut self, path: Path, size: usize) -> Result<Place<'_>> {
         let is_plain = size <= MAX_ELEMENTS && self.at + size < self.open_elements;
-        Errno::INVALID.unless(is_plain || way == Way::Full && self.is_open())?;
+        Errno::INVALID.unless(is_plain || path == Path::Slow && self.is_open())?;
         Ok(Place { ring: self, size, is_plain })
     }
 
-    /// The latest descriptor, in one piece.
+    /// The latest WQE, in one piece.
     #[inline(always)]
     pub fn latest(&mut self, size: usize) -> &mut [Element] {
         let at = self.at;
@@ -70,7 +70,7 @@ impl WorkRing {
         if size <= at { &mut ring[at - size..at] } else { &mut spill[..size] }
     }
 
-    /// Changes the first element of the latest descriptor.
+    /// Changes the first element of the latest WQE.
     pub fn amend(&mut self, size: usize, change: impl Fn(&mut Element)) {
         change(&mut self.latest(size)[0]);
         let start = self.before(size);
@@ -82,6 +82,12 @@ impl WorkRing {
         let start = self.before(elements);
         self.at = start;
         self.parts().0[start]
+    }
+
+    /// The ring as the adapter would read it.
+    #[cfg(any(test, feature = "models"))]
+    pub fn contents(&mut self) -> &[Element] {
+        self.parts().0
     }
 
     pub fn rewind(&mut self) {
@@ -104,7 +110,7 @@ impl WorkRing {
     }
 }
 
-/// Where the next descriptor goes.
+/// Where the next WQE goes.
 pub struct Place<'a> {
     ring: &'a mut WorkRing,
     size: usize,
@@ -134,7 +140,7 @@ impl Place<'_> {
 pub struct Producers(pub Buffer);
 
 impl Producers {
-    /// Publishes both counts in one store, after the descriptors that they cover.
+    /// Publishes both counts in one store, after the WQEs that they cover.
     #[inline(always)]
     pub fn publish(&self, pair: u64) {
         descriptors_before_count();

@@ -1,22 +1,22 @@
 //! `ibv_wr_*`: requests built call by call, which then go to the adapter all together or not at all.
 
-use super::send::{Piece, Request, SendQueue};
+use super::sq::{Piece, Request, SendQueue};
 use super::work::Occupancy;
 use crate::error::{Errno, Result};
-use crate::way::Way;
+use crate::path::Path;
 use rdma_core_sys::ibv_sge;
 
 /// A send queue, and the batch that is being built on it.
 #[repr(C)]
 pub struct Builder<'a> {
     pub queue: SendQueue<'a>,
-    /// The queue's, with the batch's last request. 0 while the batch is empty.
+    /// How full the queue is with the batch in it, or 0 while the batch is empty.
     occupancy: Occupancy,
     /// The current request, which is added to the queue when its data is known.
     request: Request,
     /// The setters that the current request still waits for, and whether the batch has failed.
     state: u8,
-    /// The state of a request that has just begun.
+    /// The setters that every request needs.
     begun: u8,
     /// The first mistake, which the builders have no way to return.
     error: Errno,
@@ -39,8 +39,8 @@ impl<'a> Builder<'a> {
     }
 
     #[inline(always)]
-    pub fn begin(&mut self, way: Way, request: Request) -> Result<()> {
-        self.finish_request(way)?;
+    pub fn begin(&mut self, path: Path, request: Request) -> Result<()> {
+        self.finish_request(path)?;
         self.request.wr_id = request.wr_id;
         (self.request.flags, self.request.srq) = (request.flags, 0);
         self.request.operation.assign(request.operation);
@@ -49,17 +49,17 @@ impl<'a> Builder<'a> {
     }
 
     #[inline(always)]
-    pub fn set_sges(&mut self, way: Way, sges: &[ibv_sge]) -> Result<()> {
+    pub fn set_sges(&mut self, path: Path, sges: &[ibv_sge]) -> Result<()> {
         Errno::INVALID.unless(self.state & WANTS_DATA != 0)?;
-        self.occupancy = self.queue.add(way, &self.request, sges)?;
+        self.occupancy = self.queue.add(path, &self.request, sges)?;
         self.state &= !WANTS_DATA;
         Ok(())
     }
 
     #[inline(always)]
-    pub fn set_inline(&mut self, way: Way, pieces: &[impl Piece]) -> Result<()> {
+    pub fn set_inline(&mut self, path: Path, pieces: &[impl Piece]) -> Result<()> {
         Errno::INVALID.unless(self.state & WANTS_DATA != 0)?;
-        self.occupancy = self.queue.add_inline(way, &self.request, pieces)?;
+        self.occupancy = self.queue.add_inline(path, &self.request, pieces)?;
         self.state &= !WANTS_DATA;
         Ok(())
     }
@@ -85,10 +85,10 @@ impl<'a> Builder<'a> {
 
     /// A request with no data setter carries no data. One with no SRQ has nowhere to go.
     #[inline(always)]
-    fn finish_request(&mut self, way: Way) -> Result<()> {
-        match (self.state, way) {
+    fn finish_request(&mut self, path: Path) -> Result<()> {
+        match (self.state, path) {
             (0, _) => Ok(()),
-            (_, Way::Quick) => Err(Errno::INVALID),
+            (_, Path::Fast) => Err(Errno::INVALID),
             (FAILED, _) => Err(self.error),
             (WANTS_DATA, _) => self.set_no_data(),
             _ => Err(Errno::INVALID),
@@ -97,12 +97,17 @@ impl<'a> Builder<'a> {
 
     #[inline(never)]
     fn set_no_data(&mut self) -> Result<()> {
-        self.set_sges(Way::Full, &[])
+        self.set_sges(Path::Slow, &[])
     }
 
-    /// Ends a batch that may be submitted. If it may not, it is for the caller to take it back.
+    /// Ends the batch. The caller then submits it or, after an error, retracts it.
     #[inline(always)]
-    pub fn complete(&mut self, way: Way) -> Result<Occupancy> {
-        self.finish_request(way).map(|()| self.occupancy)
+    pub fn complete(&mut self, path: Path) -> Result<()> {
+        self.finish_request(path)
+    }
+
+    #[inline(always)]
+    pub fn occupancy(&self) -> Occupancy {
+        self.occupancy
     }
 }

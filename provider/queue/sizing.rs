@@ -6,7 +6,7 @@
 
 use crate::context::Context;
 use crate::error::{Errno, Result};
-use crate::hw::send::{ATOMIC_ELEMENTS, HEADER_ELEMENTS, MAX_ELEMENTS};
+use crate::hw::sq::{ATOMIC_ELEMENTS, HEADER_ELEMENTS, MAX_ELEMENTS};
 use crate::hw::{Element, MAX_SGES, inline};
 use rdma_core_sys::ibv_qp_cap;
 
@@ -20,12 +20,12 @@ const ROOMY_DEPTH: usize = 64;
 
 /// A queue's depth, and the elements that its ring needs before rounding up to pages.
 #[derive(Debug, Clone, Copy)]
-pub struct Size {
+pub struct RingSize {
     pub depth: usize,
     pub elements: usize,
 }
 
-impl Size {
+impl RingSize {
     fn new(depth: u32, each: usize, largest: usize) -> Self {
         let depth = depth.max(1) as usize;
         Self { depth, elements: (depth * each).max(depth.min(ROOMY_DEPTH) * largest) }
@@ -51,13 +51,13 @@ impl Size {
 
 /// What rings of these real sizes guarantee at full depth.
 #[expect(clippy::cast_possible_truncation, reason = "each value is within the adapter's limits")]
-pub fn guaranteed(context: &Context, send: Option<Size>, receive: Option<Size>) -> ibv_qp_cap {
-    let depth = |size: Option<Size>| size.map_or(0, |size| size.depth as u32);
-    let each = |size: Option<Size>| size.map_or(0, |size| size.elements / size.depth);
-    let send_data = each(send).saturating_sub(HEADER_ELEMENTS);
+pub fn guaranteed(context: &Context, send: RingSize, receive: Option<RingSize>) -> ibv_qp_cap {
+    let depth = |size: Option<RingSize>| size.map_or(0, |size| size.depth as u32);
+    let each = |size: Option<RingSize>| size.map_or(0, |size| size.elements / size.depth);
+    let send_data = each(Some(send)).saturating_sub(HEADER_ELEMENTS);
     let inline = send_data * size_of::<Element>();
     ibv_qp_cap {
-        max_send_wr: depth(send),
+        max_send_wr: depth(Some(send)),
         max_recv_wr: depth(receive),
         max_send_sge: send_data.min(MAX_SGES) as u32,
         max_recv_sge: each(receive).min(MAX_SGES) as u32,

@@ -1,21 +1,21 @@
-//! What a QP's send and receive queues share: a ring, a ledger and a doorbell.
+//! What a QP's send and receive queues share: a ring, a shadow ring and a doorbell.
 
-use super::sizing::Size;
+use super::sizing::RingSize;
 use crate::error::{Errno, Result};
-use crate::hw::send::Control;
+use crate::hw::sq::Control;
 use crate::hw::{Element, doorbell};
 use crate::io::doorbell::Doorbell;
-use crate::io::memory::{Purpose, Source};
+use crate::io::memory::{Memory, Purpose};
 use crate::io::work_ring::WorkRing;
-use crate::sync::ledger::{self, Cursor, Poster, Record, Retirer};
-use crate::way::Way;
+use crate::path::Path;
+use crate::sync::shadow::{self, Consumer, Cursor, Producer, Wr};
 
-/// What the ledger keeps of a request beside its `wr_id`. A receive's control has only a size.
+/// What the shadow ring keeps of a request beside its `wr_id`. A receive's control has only a size.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Details(pub u64);
+pub struct WqeInfo(pub u64);
 
 #[expect(clippy::cast_possible_truncation, reason = "two fields in one word")]
-impl Details {
+impl WqeInfo {
     #[inline(always)]
     pub fn new(length: u32, control: Control) -> Self {
         Self(u64::from(length) << 32 | u64::from(control.0))
@@ -35,37 +35,38 @@ impl Details {
 /// A queue's memory, before the kernel has given it a doorbell.
 pub struct Storage {
     pub ring: WorkRing,
-    pub size: Size,
-    ledger: Poster,
+    pub size: RingSize,
+    shadow: Producer,
 }
 
 impl Storage {
-    pub fn new(size: Size, memory: &Source, purpose: Purpose) -> Result<(Self, Retirer)> {
+    pub fn new(size: RingSize, memory: &Memory, purpose: Purpose) -> Result<(Self, Consumer)> {
         let ring = WorkRing::new(memory.buffer(size.elements * size_of::<Element>(), purpose)?);
-        let size = Size { elements: ring.elements(), ..size };
-        let (ledger, retirer) = ledger::new(size.depth, size.elements).ok_or(Errno::NO_MEMORY)?;
-        Ok((Self { ring, size, ledger }, retirer))
+        let size = RingSize { elements: ring.elements(), ..size };
+        let (shadow, consumer) = shadow::new(size.depth, size.elements).ok_or(Errno::NO_MEMORY)?;
+        Ok((Self { ring, size, shadow }, consumer))
     }
 }
 
-/// How many requests are outstanding with the one that has just been added.
+/// How many requests a queue holds, counting those that have been added and not yet submitted.
 pub type Occupancy = usize;
 
 #[repr(C)]
-pub struct WorkQueue<'a> {
-    /// The end of the requests, some of which may not be committed yet.
+pub struct WorkQueue {
+    /// Where the next WQE goes. Those before it may not all have been submitted yet.
     tail: Cursor,
     pub icid: u16,
-    ledger: Poster,
-    pub doorbell: Doorbell<'a, u32>,
+    shadow: Producer,
+    pub doorbell: Doorbell<u32>,
     pub ring: WorkRing,
 }
 
-impl<'a> WorkQueue<'a> {
-    pub fn new(storage: Storage, doorbell: Doorbell<'a, u32>, icid: u16) -> Self {
-        let Storage { ring, ledger, .. } = storage;
-        let mut queue = Self { tail: Cursor::default(), icid, ledger, doorbell, ring };
+impl WorkQueue {
+    pub fn new(storage: Storage, doorbell: Doorbell<u32>, icid: u16, is_open: bool) -> Self {
+        let Storage { ring, shadow, .. } = storage;
+        let mut queue = Self { tail: Cursor::default(), icid, shadow, doorbell, ring };
         queue.rewind();
+        queue.ring.set_open(is_open);
         queue
     }
 
@@ -73,16 +74,16 @@ impl<'a> WorkQueue<'a> {
     #[inline(always)]
     pub fn append(
         &mut self,
-        way: Way,
+        path: Path,
         size: usize,
-        record: impl FnOnce() -> Record,
+        record: impl FnOnce() -> Wr,
         encode: impl FnOnce(&mut [Element]),
     ) -> Result<Occupancy> {
-        let place = self.ring.place(way, size)?;
+        let place = self.ring.place(path, size)?;
         let (start, end) = (self.tail, self.tail.after(size));
-        let occupancy = self.ledger.occupancy(end).ok_or(Errno::NO_MEMORY)?;
+        let occupancy = self.shadow.occupancy(end).ok_or(Errno::NO_MEMORY)?;
         self.tail = end;
-        self.ledger.record(start, record());
+        self.shadow.record(start, record());
         place.write(encode);
         Ok(occupancy)
     }
@@ -90,20 +91,20 @@ impl<'a> WorkQueue<'a> {
     /// Makes the added requests outstanding, and returns the doorbell that announces them.
     #[inline(always)]
     pub fn commit(&self) -> u32 {
-        self.ledger.publish(self.tail);
-        self.announcement()
+        self.shadow.publish(self.tail);
+        self.doorbell_value()
     }
 
     #[inline(always)]
-    pub fn announcement(&self) -> u32 {
+    pub fn doorbell_value(&self) -> u32 {
         doorbell::producer(self.icid, self.tail.requests())
     }
 
     /// Takes back the requests that are not committed, and returns the first one's first element.
     pub fn retract(&mut self) -> Option<Element> {
-        // A closed queue has taken nothing, and a reset may be rewinding its ledger.
+        // A closed queue has taken nothing, and a reset may be rewinding its shadow ring.
         self.ring.is_open().then_some(())?;
-        let committed = self.ledger.published();
+        let committed = self.shadow.published();
         let elements = std::mem::replace(&mut self.tail, committed).since(committed).elements();
         (elements != 0).then(|| self.ring.retract(elements))
     }
@@ -113,6 +114,6 @@ impl<'a> WorkQueue<'a> {
     pub fn rewind(&mut self) {
         self.tail = Cursor::default();
         self.ring.rewind();
-        self.doorbell.record(self.announcement());
+        self.doorbell.record(self.doorbell_value());
     }
 }

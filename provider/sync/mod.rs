@@ -1,7 +1,11 @@
 //! Every hand-made synchronisation. `tests/loom` runs these same files through every interleaving.
 
 pub mod attention;
-pub mod ledger;
+pub mod cq_cursor;
+mod cq_head;
 pub mod lock;
 mod primitives;
 mod raw_lock;
+pub mod shadow;
+pub mod srq_counts;
+pub mod users;

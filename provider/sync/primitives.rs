@@ -2,7 +2,7 @@
 
 pub use crate::io::thread::{current as current_thread, sleep_while, wake_all};
 pub use std::hint::spin_loop;
-pub use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+pub use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 pub use std::thread::yield_now;
 pub use triomphe::Arc;
 

@@ -29,7 +29,6 @@ pub enum Refusal {
 }
 
 impl RawLock {
-    #[allow(clippy::missing_const_for_fn, reason = "loom's atomics have no const constructor")]
     pub fn new() -> Self {
         Self { holder: AtomicUsize::new(0), sleeper: AtomicU32::new(0) }
     }

@@ -5,21 +5,23 @@ mod send;
 
 pub use send::submit;
 
+use super::object::Live;
 use crate::error::{Errno, Result};
+use crate::path::Path;
 use crate::queue::batch::Builder;
-use crate::queue::receive::ReceiveQueue;
-use crate::queue::shared::SharedQueue;
+use crate::queue::rq::ReceiveQueue;
+use crate::queue::srq::SharedQueue;
 use crate::sync::lock::{Guard, Lock};
-use crate::way::Way;
 use rdma_core_sys::*;
 use std::ffi::c_int;
 
-/// How a request gives its data. Where that is a constant, so is most of the encoding.
+/// How a request gives its data. The common forms each get a copy of the encoder, in which the form
+/// is a constant.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Form {
     count: c_int,
     inline: bool,
-    /// Whether it is a constant, and so worth a copy of the encoder for each opcode.
+    /// Whether the form is so common that it gets a copy for each opcode, too.
     is_fixed: bool,
 }
 
@@ -34,21 +36,20 @@ impl Form {
 }
 
 /// A queue that takes linked lists of requests.
-trait Queue: Sized + 'static {
+trait Target: Sized + 'static {
     /// The verbs object that has it.
     type Owner;
     type Wr;
     /// What submitting needs to know of the last request that was added.
     type Added: Copy;
 
-    /// # Safety
-    /// The verbs contract holds for `owner`.
-    unsafe fn of(owner: *mut Self::Owner) -> Option<&'static Lock<Self>>;
+    /// `None` if the object has no such queue.
+    fn of(owner: Live<Self::Owner>) -> Option<&'static Lock<Self>>;
     /// A request's form, and the request after it.
     fn inspect(wr: &Self::Wr) -> (Form, *mut Self::Wr);
     /// # Safety
-    /// The verbs contract holds for `wr`, whose form is `form`.
-    unsafe fn add(&mut self, way: Way, wr: &Self::Wr, form: Form) -> Result<Self::Added>;
+    /// `wr` has this form, and its SGEs and any inline data are there.
+    unsafe fn add(&mut self, path: Path, wr: &Self::Wr, form: Form) -> Result<Self::Added>;
     fn submit(guard: Guard<Self>, added: Self::Added);
 }
 
@@ -59,43 +60,45 @@ pub const post_recv: Post<ibv_qp, ibv_recv_wr> = post::<ReceiveQueue>;
 #[expect(non_upper_case_globals, reason = "named for its op")]
 pub const post_srq_recv: Post<ibv_srq, ibv_recv_wr> = post::<SharedQueue>;
 
-type Post<Owner, Wr> = unsafe extern "C" fn(*mut Owner, *mut Wr, *mut *mut Wr) -> c_int;
+type Post<Owner, Wr> = unsafe extern "C" fn(Live<Owner>, Option<&Wr>, *mut *mut Wr) -> c_int;
 
-/// Picks the code for the list's shape. Each function below has this one's contract, the verb's.
-unsafe extern "C" fn post<Q: Queue>(
-    owner: *mut Q::Owner,
-    wr: *mut Q::Wr,
+/// Picks the code for the list's shape.
+///
+/// # Safety
+/// Each request of the list is whole, with its SGEs and any inline data, and `bad` can be written.
+unsafe extern "C" fn post<Q: Target>(
+    owner: Live<Q::Owner>,
+    wr: Option<&Q::Wr>,
     bad: *mut *mut Q::Wr,
 ) -> c_int {
-    // SAFETY: the verbs contract.
+    let Some(wr) = wr else { return 0 };
+    // SAFETY: the caller's promise, and each function gets the form that it is for.
     unsafe {
-        match wr.as_ref().map(Q::inspect) {
-            Some((_, next)) if !next.is_null() => list::<Q>(owner, wr, bad),
-            Some((Form { count: 1, inline: false, .. }, _)) => one_sge::<Q>(owner, wr, bad),
-            Some((Form { count: 1, inline: true, .. }, _)) => one_piece::<Q>(owner, wr, bad),
-            Some((Form { inline: false, .. }, _)) => sges::<Q>(owner, wr, bad),
-            Some((Form { inline: true, .. }, _)) => pieces::<Q>(owner, wr, bad),
-            None => 0,
+        match Q::inspect(wr) {
+            (_, next) if !next.is_null() => list::<Q>(owner, wr, bad),
+            (Form { count: 1, inline: false, .. }, _) => one_sge::<Q>(owner, wr, bad),
+            (Form { count: 1, inline: true, .. }, _) => one_piece::<Q>(owner, wr, bad),
+            (Form { inline: false, .. }, _) => sges::<Q>(owner, wr, bad),
+            (Form { inline: true, .. }, _) => pieces::<Q>(owner, wr, bad),
         }
     }
 }
 
-/// Defines the quick way for a list of one request, in a given form.
+/// Defines the fast path for a list of one request in a given form, with the contract of [`post`].
 macro_rules! single {
     ($($name:ident: |$wr:pat_param| $form:expr;)*) => {$(
         #[inline(never)]
-        unsafe extern "C" fn $name<Q: Queue>(owner: *mut Q::Owner, wr: *mut Q::Wr, bad: *mut *mut Q::Wr) -> c_int {
-            // SAFETY: the verbs contract, and `post` has seen the request's form.
-            unsafe {
-                if let Some(mut queue) = Q::of(owner).and_then(Lock::try_lock) {
-                    let $wr = &*wr;
-                    if let Ok(added) = queue.add(Way::Quick, &*wr, $form) {
-                        Q::submit(queue, added);
-                        return 0;
-                    }
+        unsafe extern "C" fn $name<Q: Target>(owner: Live<Q::Owner>, wr: &Q::Wr, bad: *mut *mut Q::Wr) -> c_int {
+            if let Some(mut queue) = Q::of(owner).and_then(Lock::try_lock) {
+                let $wr = wr;
+                // SAFETY: the request is whole, and `post` has seen that it has this form.
+                if let Ok(added) = unsafe { queue.add(Path::Fast, wr, $form) } {
+                    Q::submit(queue, added);
+                    return 0;
                 }
-                list::<Q>(owner, wr, bad)
             }
+            // SAFETY: it has the same contract.
+            unsafe { list::<Q>(owner, wr, bad) }
         }
     )*};
 }
@@ -108,45 +111,48 @@ single! {
 }
 
 /// Adds each request until one is refused, and submits those before it.
+///
+/// # Safety
+/// As for [`post`].
 #[inline(never)]
-unsafe extern "C" fn list<Q: Queue>(
-    owner: *mut Q::Owner,
-    mut wr: *mut Q::Wr,
+unsafe extern "C" fn list<Q: Target>(
+    owner: Live<Q::Owner>,
+    first: &Q::Wr,
     bad: *mut *mut Q::Wr,
 ) -> c_int {
     #[cold]
     #[inline(never)]
-    unsafe fn add_in_full<Q: Queue>(queue: &mut Q, wr: &Q::Wr) -> Result<Q::Added> {
-        // SAFETY: the verbs contract.
-        unsafe { queue.add(Way::Full, wr, Q::inspect(wr).0) }
+    unsafe fn add_slowly<Q: Target>(queue: &mut Q, wr: &Q::Wr) -> Result<Q::Added> {
+        // SAFETY: the request is whole, and this is its own form.
+        unsafe { queue.add(Path::Slow, wr, Q::inspect(wr).0) }
     }
-    // SAFETY: the verbs contract.
-    unsafe {
-        let mut queue = match Q::of(owner).ok_or(Errno::INVALID).and_then(Lock::lock) {
-            Ok(queue) => queue,
-            Err(error) => {
-                bad.write(wr);
-                return error.code();
+    let refuse = |wr: &Q::Wr, error: Errno| {
+        // SAFETY: the caller's promise.
+        unsafe { bad.write(std::ptr::from_ref(wr).cast_mut()) };
+        error.code()
+    };
+    let mut queue = match Q::of(owner).ok_or(Errno::INVALID).and_then(Lock::lock) {
+        Ok(queue) => queue,
+        Err(error) => return refuse(first, error),
+    };
+    let (mut next, mut last, mut code) = (Some(first), None, 0);
+    while let Some(wr) = next {
+        // SAFETY: the request is whole, and each call is given its own form.
+        let added = unsafe {
+            match Q::inspect(wr).0 {
+                Form { count: 1, inline: false, .. } => queue.add(Path::Fast, wr, ONE_SGE),
+                form => queue.add(Path::Fast, wr, form),
             }
+            .or_else(|_| add_slowly(&mut *queue, wr))
         };
-        let (mut last, mut code) = (None, 0);
-        while let Some(request) = wr.as_ref() {
-            let added = match Q::inspect(request).0 {
-                Form { count: 1, inline: false, .. } => queue.add(Way::Quick, request, ONE_SGE),
-                form => queue.add(Way::Quick, request, form),
-            };
-            match added.or_else(|_| add_in_full(&mut *queue, request)) {
-                Ok(added) => (last, wr) = (Some(added), Q::inspect(request).1),
-                Err(error) => {
-                    bad.write(wr);
-                    code = error.code();
-                    break;
-                }
-            }
+        match added {
+            // SAFETY: the link is null, or leads to the list's next request.
+            Ok(added) => (last, next) = (Some(added), unsafe { Q::inspect(wr).1.as_ref() }),
+            Err(error) => (code, next) = (refuse(wr, error), None),
         }
-        if let Some(added) = last {
-            Q::submit(queue, added);
-        }
-        code
     }
+    if let Some(added) = last {
+        Q::submit(queue, added);
+    }
+    code
 }

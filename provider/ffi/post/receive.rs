@@ -1,26 +1,25 @@
 //! Reads an `ibv_recv_wr` into a QP's receive queue or an SRQ.
 
-use super::{Form, Queue};
+use super::{Form, Target};
 use crate::error::Result;
-use crate::ffi::array;
-use crate::ffi::object::body;
-use crate::queue::receive::ReceiveQueue;
-use crate::queue::shared::SharedQueue;
+use crate::ffi::object::Live;
+use crate::ffi::verb::array;
+use crate::path::Path;
+use crate::queue::rq::ReceiveQueue;
+use crate::queue::srq::SharedQueue;
 use crate::sync::lock::{Guard, Lock};
-use crate::way::Way;
 use rdma_core_sys::*;
 
 macro_rules! receive_queue {
     ($queue:ty, |$owner:ident: $type:ty| $lock:expr) => {
-        impl Queue for $queue {
+        impl Target for $queue {
             type Owner = $type;
             type Wr = ibv_recv_wr;
             type Added = ();
 
             #[inline(always)]
-            unsafe fn of(owner: *mut $type) -> Option<&'static Lock<Self>> {
-                // SAFETY: the caller's promise.
-                let $owner = unsafe { body(owner) };
+            fn of(owner: Live<$type>) -> Option<&'static Lock<Self>> {
+                let $owner = owner.body();
                 $lock
             }
 
@@ -30,9 +29,9 @@ macro_rules! receive_queue {
             }
 
             #[inline(always)]
-            unsafe fn add(&mut self, way: Way, wr: &ibv_recv_wr, form: Form) -> Result<()> {
-                // SAFETY: the caller's promise.
-                self.add(way, wr.wr_id, unsafe { array(wr.sg_list, form.count()?) })
+            unsafe fn add(&mut self, path: Path, wr: &ibv_recv_wr, form: Form) -> Result<()> {
+                // SAFETY: the caller has promised that the list has this many SGEs.
+                self.add(path, wr.wr_id, unsafe { array(wr.sg_list, form.count()?) })
             }
 
             #[inline(always)]
@@ -43,5 +42,5 @@ macro_rules! receive_queue {
     };
 }
 
-receive_queue!(ReceiveQueue<'static>, |qp: ibv_qp| qp.receive.0.as_ref());
+receive_queue!(ReceiveQueue, |qp: ibv_qp| qp.rq());
 receive_queue!(SharedQueue, |srq: ibv_srq| Some(&srq.queue));

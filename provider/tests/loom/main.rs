@@ -3,11 +3,18 @@
 
 #[path = "../../sync/attention.rs"]
 mod attention;
-#[path = "../../sync/ledger.rs"]
-mod ledger;
+#[path = "../../sync/cq_head.rs"]
+mod cq_head;
 mod primitives;
 #[path = "../../sync/raw_lock.rs"]
 mod raw_lock;
+#[path = "../../sync/shadow.rs"]
+mod shadow;
+#[path = "../../sync/srq_counts.rs"]
+mod srq_counts;
+#[path = "../../sync/users.rs"]
+mod users;
 
+mod heads;
 mod locking;
 mod queues;

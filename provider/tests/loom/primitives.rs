@@ -1,7 +1,7 @@
 //! Takes the place of `sync::primitives`.
 
 pub use loom::sync::Arc;
-pub use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+pub use loom::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 pub use loom::thread::yield_now;
 
 use std::time::Duration;

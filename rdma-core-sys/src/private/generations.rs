@@ -141,6 +141,25 @@ const FIRST_OPS: &[&str] = &[
     "rereg_mr", "resize_cq", "set_ece", "unimport_mr", "unimport_pd",
 ];
 
+/// Whether any generation has an op of this name.
+pub const fn is_op(name: &str) -> bool {
+    const fn is_among(name: &str, names: &[&str]) -> bool {
+        let [first, rest @ ..] = names else { return false };
+        is_same(first.as_bytes(), name.as_bytes()) || is_among(name, rest)
+    }
+    const fn is_same(a: &[u8], b: &[u8]) -> bool {
+        match (a, b) {
+            ([a, a_rest @ ..], [b, b_rest @ ..]) => *a == *b && is_same(a_rest, b_rest),
+            _ => a.is_empty() && b.is_empty(),
+        }
+    }
+    let mut row = 0;
+    while row < GENERATIONS.len() && !is_among(name, GENERATIONS[row].new_ops) {
+        row += 1;
+    }
+    row < GENERATIONS.len()
+}
+
 impl Generation {
     /// Where the callbacks that follow `wr_abort` start in `struct ibv_qp_ex`.
     pub const LATER_BUILDERS_OFFSET: usize = offset_of!(ibv_qp_ex, wr_abort) + size_of::<usize>();

@@ -10,6 +10,6 @@ mod probe;
 mod structs;
 
 pub use commands::*;
-pub use generations::{GENERATIONS, Generation};
+pub use generations::{GENERATIONS, Generation, is_op};
 pub use library::{Library, Unsupported};
 pub use structs::*;

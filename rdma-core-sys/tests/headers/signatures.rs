@@ -24,7 +24,17 @@ impl Aliases {
     fn reduce(&self, of: &Type) -> String {
         let name = match of {
             Type::Ptr(pointer) => return format!("*{}", self.reduce(&pointer.elem)),
-            Type::Path(path) => path.path.segments.last().unwrap().ident.to_string(),
+            Type::Reference(pointer) => return format!("*{}", self.reduce(&pointer.elem)),
+            Type::Path(path) => {
+                let last = path.path.segments.last().unwrap();
+                let inner = || self.reduce(type_arguments(last).next().unwrap());
+                match last.ident.to_string() {
+                    // The provider's names for a pointer to an object, and for one that may be null.
+                    name if name == "Live" => return format!("*{}", inner()),
+                    name if name == "Option" && is_pointer(type_arguments(last)) => return inner(),
+                    name => name,
+                }
+            }
             _ => panic!("a kind of type that no signature had before"),
         };
         let plain = match name.as_str() {
@@ -61,6 +71,10 @@ impl Aliases {
             _ => None,
         }
     }
+}
+
+fn is_pointer<'a>(mut types: impl Iterator<Item = &'a Type>) -> bool {
+    !matches!(types.next(), Some(Type::BareFn(_)))
 }
 
 /// The `A` and `B` of `Name<A, B>`.

@@ -51,7 +51,9 @@ impl Call {
                 }
                 Self::ModifyQp => {
                     let attr = ibv_qp_attr { qp_access_flags: FULL_ACCESS, ..Default::default() };
-                    ibv_modify_qp(a.qp.raw(), trap(attr, meanwhile), IBV_QP_ACCESS_FLAGS as i32);
+                    // The state is looked at before any lock is taken.
+                    let attr = trap_after(8, attr, meanwhile);
+                    ibv_modify_qp(a.qp.raw(), attr, IBV_QP_ACCESS_FLAGS as i32);
                 }
             }
         }
@@ -69,6 +71,15 @@ thread_local! {
 /// # Safety
 /// This thread touches it, if at all, while `on_touch` lives.
 unsafe fn trap<T>(bait: T, on_touch: &dyn Fn()) -> *mut T {
+    // SAFETY: the caller's promise.
+    unsafe { trap_after(0, bait, on_touch) }
+}
+
+/// The same, but its first `open_bytes` may be touched freely.
+///
+/// # Safety
+/// As for [`trap`].
+unsafe fn trap_after<T>(open_bytes: usize, bait: T, on_touch: &dyn Fn()) -> *mut T {
     extern "C" fn handler(_: i32) {
         let on_touch = ON_TOUCH.take().expect("no fault but the trap's");
         // SAFETY: the page is ours, and `trap`'s caller keeps the closure alive.
@@ -79,16 +90,17 @@ unsafe fn trap<T>(bait: T, on_touch: &dyn Fn()) -> *mut T {
     }
     // SAFETY: the page is new. The handler may fault again, on the simulator's doorbells.
     unsafe {
-        let page =
-            libc::mmap(null_mut(), 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        page.cast::<T>().write(bait);
+        let (access, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+        let page = libc::mmap(null_mut(), 2 * 4096, access, flags, -1, 0).byte_add(4096);
+        let copy = page.byte_sub(open_bytes).cast::<T>();
+        copy.write(bait);
         libc::mprotect(page, 1, PROT_NONE);
         PAGE.store(page, SeqCst);
         ON_TOUCH.set(Some(std::mem::transmute::<&dyn Fn(), &'static dyn Fn()>(on_touch)));
         let (sa_sigaction, sa_flags) = (handler as *const () as usize, libc::SA_NODEFER);
         let action = libc::sigaction { sa_sigaction, sa_flags, ..std::mem::zeroed() };
         libc::sigaction(libc::SIGSEGV, &action, null_mut());
-        page.cast()
+        copy
     }
 }
 

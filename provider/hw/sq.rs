@@ -1,4 +1,7 @@
-//! Send queue descriptors (WQEs): two header elements, and then SGEs or inline data.
+//! Send queue WQEs: two header elements, and then SGEs or inline data.
+//!
+//! Every request type has its fields where `struct rdma_sq_rdma_wqe` has them. A send leaves the
+//! second element zero, and an atomic has its operands in a third.
 
 use super::{Element, pair};
 use rdma_core_sys::{IBV_SEND_FENCE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED, ibv_sge};
@@ -10,7 +13,7 @@ pub const ATOMIC_ELEMENTS: usize = 4;
 /// Elements in the largest WQE, which holds 256 bytes of inline data.
 pub const MAX_ELEMENTS: usize = 18;
 
-/// A WQE's request type.
+/// A WQE's `req_type`, from `enum rdma_sq_req_type`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Opcode {
     #[default]
@@ -45,18 +48,17 @@ impl Opcode {
 /// A place in the peer's memory.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Remote {
-    pub addr: u64,
-    pub key: u32,
+    pub remote_va: u64,
+    pub r_key: u32,
 }
 
 /// What a request asks for, apart from its local data. Fields that it has no use for are zero.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Operation {
     opcode: Opcode,
-    /// Immediate data, or the key to invalidate.
-    tag: u32,
+    inv_key_or_imm_data: u32,
     remote: Remote,
-    /// An atomic's value to compare, and its value to swap or add.
+    /// An atomic's `cmp_data` and `swap_data`.
     operands: Element,
 }
 
@@ -69,12 +71,12 @@ impl Operation {
 
     #[inline(always)]
     pub fn send_imm(imm: u32) -> Self {
-        Self { opcode: Opcode::SendImm, tag: u32::from_be(imm), ..Self::default() }
+        Self { opcode: Opcode::SendImm, inv_key_or_imm_data: u32::from_be(imm), ..Self::default() }
     }
 
     #[inline(always)]
     pub fn send_invalidate(key: u32) -> Self {
-        Self { opcode: Opcode::SendInvalidate, tag: key, ..Self::default() }
+        Self { opcode: Opcode::SendInvalidate, inv_key_or_imm_data: key, ..Self::default() }
     }
 
     #[inline(always)]
@@ -84,7 +86,12 @@ impl Operation {
 
     #[inline(always)]
     pub fn write_imm(remote: Remote, imm: u32) -> Self {
-        Self { opcode: Opcode::WriteImm, tag: u32::from_be(imm), remote, ..Self::default() }
+        Self {
+            opcode: Opcode::WriteImm,
+            inv_key_or_imm_data: u32::from_be(imm),
+            remote,
+            ..Self::default()
+        }
     }
 
     #[inline(always)]
@@ -94,19 +101,24 @@ impl Operation {
 
     #[inline(always)]
     pub fn compare_swap(remote: Remote, compare: u64, swap: u64) -> Self {
-        Self { opcode: Opcode::CompareSwap, tag: 0, remote, operands: [compare, swap] }
+        Self {
+            opcode: Opcode::CompareSwap,
+            inv_key_or_imm_data: 0,
+            remote,
+            operands: [compare, swap],
+        }
     }
 
     #[inline(always)]
     pub fn fetch_add(remote: Remote, add: u64) -> Self {
-        Self { opcode: Opcode::FetchAdd, tag: 0, remote, operands: [0, add] }
+        Self { opcode: Opcode::FetchAdd, inv_key_or_imm_data: 0, remote, operands: [0, add] }
     }
 
     /// Copies field by field. A block copy of fields just stored would wait for those stores.
     #[inline(always)]
     pub fn assign(&mut self, other: Self) {
-        (self.opcode, self.tag) = (other.opcode, other.tag);
-        (self.remote.addr, self.remote.key) = (other.remote.addr, other.remote.key);
+        (self.opcode, self.inv_key_or_imm_data) = (other.opcode, other.inv_key_or_imm_data);
+        (self.remote.remote_va, self.remote.r_key) = (other.remote.remote_va, other.remote.r_key);
         if other.opcode.is_atomic() {
             (self.operands[0], self.operands[1]) = (other.operands[0], other.operands[1]);
         }
@@ -119,8 +131,14 @@ impl Operation {
 
     /// The two header elements. An atomic's length is implied, and is given as 0.
     #[inline(always)]
-    pub fn header(&self, length: u32, srq: u32, control: Control) -> [Element; HEADER_ELEMENTS] {
-        [[pair(self.tag, length), pair(srq, control.0)], [self.remote.addr, self.remote.key.into()]]
+    pub fn header(
+        &self,
+        length: u32,
+        xrc_srq: u32,
+        control: Control,
+    ) -> [Element; HEADER_ELEMENTS] {
+        let Self { inv_key_or_imm_data, remote: Remote { remote_va, r_key }, .. } = *self;
+        [[pair(inv_key_or_imm_data, length), pair(xrc_srq, control.0)], [remote_va, r_key.into()]]
     }
 
     /// An atomic's third element.
@@ -132,10 +150,10 @@ impl Operation {
 
 /// Bits of a WQE's flags byte.
 pub mod flag {
-    pub const COMPLETION: u8 = 1 << 0;
-    pub const FENCE: u8 = 1 << 1;
-    pub const SOLICITED: u8 = 1 << 3;
-    pub const INLINE: u8 = 1 << 4;
+    pub const COMP_FLG: u8 = 1 << 0;
+    pub const RD_FENCE_FLG: u8 = 1 << 1;
+    pub const SE_FLG: u8 = 1 << 3;
+    pub const INLINE_FLG: u8 = 1 << 4;
 }
 
 /// The WQE flags for each combination of the verbs flags that have one.
@@ -146,10 +164,10 @@ impl FlagTable {
     pub fn new(signal_all: bool) -> Self {
         Self(std::array::from_fn(|verbs| {
             let bit = |from: u32, to: u8| if verbs as u32 & from == 0 { 0 } else { to };
-            bit(IBV_SEND_SIGNALED, flag::COMPLETION)
-                | bit(IBV_SEND_FENCE, flag::FENCE)
-                | bit(IBV_SEND_SOLICITED, flag::SOLICITED)
-                | if signal_all { flag::COMPLETION } else { 0 }
+            bit(IBV_SEND_SIGNALED, flag::COMP_FLG)
+                | bit(IBV_SEND_FENCE, flag::RD_FENCE_FLG)
+                | bit(IBV_SEND_SOLICITED, flag::SE_FLG)
+                | if signal_all { flag::COMP_FLG } else { 0 }
         }))
     }
 
@@ -159,31 +177,35 @@ impl FlagTable {
     }
 }
 
-/// The last four bytes of a WQE's first element: type, flags, size and the previous WQE's size.
+/// The last four bytes of a WQE's first element: `req_type`, `flags`, `wqe_size`, `prev_wqe_size`.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Control(pub u32);
 
 impl Control {
-    /// `elements` is at most [`MAX_ELEMENTS`].
+    const FLAGS_SHIFT: u32 = 8;
+    const WQE_SIZE_SHIFT: u32 = 16;
+    const PREV_WQE_SIZE_SHIFT: u32 = 24;
+
+    /// `wqe_size` counts elements, and is at most [`MAX_ELEMENTS`].
     #[inline(always)]
-    pub fn new(opcode: Opcode, flags: u8, elements: usize) -> Self {
-        Self(opcode as u32 | u32::from(flags) << 8 | (elements as u32) << 16)
+    pub fn new(opcode: Opcode, flags: u8, wqe_size: usize) -> Self {
+        Self(opcode as u32 | (wqe_size as u32) << Self::WQE_SIZE_SHIFT).with(flags)
     }
 
-    /// With the link by which firmware walks back through the ring on a retry.
+    /// With `prev_wqe_size`, by which firmware walks back through the ring on a retry.
     #[inline(always)]
     pub fn after(self, previous: Self) -> Self {
-        Self(self.0 | (previous.elements() as u32) << 24)
+        Self(self.0 | (previous.wqe_size() as u32) << Self::PREV_WQE_SIZE_SHIFT)
     }
 
-    /// The previous WQE's, as far as this one tells.
+    /// One that has only a size: that of the WQE before this one.
     pub fn previous(self) -> Self {
-        Self(self.0 >> 24 << 16)
+        Self(self.0 >> Self::PREV_WQE_SIZE_SHIFT << Self::WQE_SIZE_SHIFT)
     }
 
     #[inline(always)]
-    pub fn with(self, flag: u8) -> Self {
-        Self(self.0 | u32::from(flag) << 8)
+    pub fn with(self, flags: u8) -> Self {
+        Self(self.0 | u32::from(flags) << Self::FLAGS_SHIFT)
     }
 
     #[inline(always)]
@@ -202,16 +224,17 @@ impl Control {
 
     #[inline(always)]
     pub fn has(self, flag: u8) -> bool {
-        self.0 & u32::from(flag) << 8 != 0
+        self.0 & u32::from(flag) << Self::FLAGS_SHIFT != 0
     }
 
     #[inline(always)]
-    pub fn elements(self) -> usize {
-        (self.0 >> 16 & 0xff) as usize
+    pub fn wqe_size(self) -> usize {
+        usize::from((self.0 >> Self::WQE_SIZE_SHIFT) as u8)
     }
 }
 
-/// An SGE: length, address, key. Three plain stores cost less than shifting them into two words.
+/// `struct rdma_sq_sge`: `length`, `addr`, `l_key`.
+/// Three plain stores cost less than shifting them into two words.
 #[inline(always)]
 pub fn sge(sge: &ibv_sge) -> Element {
     let [low, high]: [u32; 2] = zerocopy::transmute!(sge.addr);
@@ -229,7 +252,7 @@ pub fn control(first: &Element) -> Control {
     Control((first[1] >> 32) as u32)
 }
 
-/// Names the XRC SRQ in a WQE's first element.
+/// Sets `xrc_srq` in a WQE's first element.
 #[inline(always)]
 pub fn set_srq(first: &mut Element, srq: u32) {
     first[1] = pair(srq, control(first).0);

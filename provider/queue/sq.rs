@@ -1,16 +1,14 @@
 //! A QP's send queue: the one encoder behind `ibv_post_send` and `ibv_wr_*`.
 
-use super::work::{Details, Occupancy, WorkQueue};
+use super::work::{Occupancy, WorkQueue, WqeInfo};
 use super::{by_count, total_length};
 use crate::context::{Context, Dpm};
 use crate::error::{Errno, Result};
-use crate::hw::send::{
-    self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Operation, flag,
-};
-use crate::hw::{Element, MAX_LENGTH, burst, fill, inline};
-use crate::io::windows::Claim;
-use crate::sync::ledger::Record;
-use crate::way::Way;
+use crate::hw::sq::{self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Operation, flag};
+use crate::hw::{Element, MAX_LENGTH, dpm, fill, inline};
+use crate::path::Path;
+use crate::sync::shadow::Wr;
+use crate::windows::Claim;
 use rdma_core_sys::ibv_sge;
 
 /// A request, apart from its local data.
@@ -46,17 +44,17 @@ pub struct SendQueue<'a> {
     dpm: Dpm,
     max_inline: u16,
     flags: FlagTable,
-    /// The last request's. Its inline flag says what was asked for, which the WQE's does not when
-    /// there is no data.
+    /// The newest WQE's control bytes, with the inline flag as the program gave it. The WQE itself
+    /// lacks that flag if it has no data.
     last: Control,
     /// `None` until the first burst.
     window: Option<Claim<'a>>,
-    pub work: WorkQueue<'a>,
+    pub work: WorkQueue,
     context: &'a Context<'a>,
 }
 
 impl<'a> SendQueue<'a> {
-    pub fn new(context: &'a Context, work: WorkQueue<'a>, options: Options) -> Self {
+    pub fn new(context: &'a Context, work: WorkQueue, options: Options) -> Self {
         let mut queue = Self {
             options,
             dpm: context.dpm,
@@ -80,18 +78,18 @@ impl<'a> SendQueue<'a> {
 
     /// Adds a request whose data the adapter reaches through SGEs.
     #[inline(always)]
-    pub fn add(&mut self, way: Way, request: &Request, sges: &[ibv_sge]) -> Result<Occupancy> {
+    pub fn add(&mut self, path: Path, request: &Request, sges: &[ibv_sge]) -> Result<Occupancy> {
         if request.operation.opcode().is_atomic() {
             let ([sge], true) = (sges, self.options.atomics) else { return Err(Errno::INVALID) };
             let elements = ATOMIC_ELEMENTS - HEADER_ELEMENTS;
             let shape = Shape { length: 8, wqe_length: 0, inline: false, elements };
             return self.append(
-                way,
+                path,
                 request,
                 shape,
                 #[inline(always)]
                 |out| {
-                    out.copy_from_slice(&[request.operation.operands(), send::sge(sge)]);
+                    out.copy_from_slice(&[request.operation.operands(), sq::sge(sge)]);
                 },
             );
         }
@@ -105,12 +103,12 @@ impl<'a> SendQueue<'a> {
                 let shape =
                     Shape { length, wqe_length: length, inline: false, elements: sges.len() };
                 self.append(
-                    way,
+                    path,
                     request,
                     shape,
                     #[inline(always)]
                     |out| {
-                        fill(out, sges, send::sge);
+                        fill(out, sges, sq::sge);
                     },
                 )
             },
@@ -121,7 +119,7 @@ impl<'a> SendQueue<'a> {
     #[inline(always)]
     pub fn add_inline(
         &mut self,
-        way: Way,
+        path: Path,
         request: &Request,
         pieces: &[impl Piece],
     ) -> Result<Occupancy> {
@@ -141,7 +139,7 @@ impl<'a> SendQueue<'a> {
         if let [piece] = pieces {
             let shape = shape(piece.length())?;
             return self.append(
-                way,
+                path,
                 request,
                 shape,
                 #[inline(always)]
@@ -150,7 +148,7 @@ impl<'a> SendQueue<'a> {
         }
         let shape = shape(pieces.iter().fold(0, |sum, piece| piece.length().saturating_add(sum)))?;
         self.append(
-            way,
+            path,
             request,
             shape,
             #[inline(always)]
@@ -161,7 +159,7 @@ impl<'a> SendQueue<'a> {
     #[inline(always)]
     fn append(
         &mut self,
-        way: Way,
+        path: Path,
         request: &Request,
         shape: Shape,
         encode_data: impl FnOnce(&mut [Element]),
@@ -170,12 +168,11 @@ impl<'a> SendQueue<'a> {
         let size = HEADER_ELEMENTS + shape.elements;
         let flags = self.flags.translate(request.flags);
         let control = Control::new(request.operation.opcode(), flags, size);
-        let inline_if = |is| if is { control.with(flag::INLINE) } else { control };
+        let inline_if = |is| if is { control.with(flag::INLINE_FLG) } else { control };
         let asked = inline_if(shape.inline);
-        let record =
-            || Record { wr_id: request.wr_id, details: Details::new(shape.length, asked).0 };
+        let record = || Wr { wr_id: request.wr_id, info: WqeInfo::new(shape.length, asked).0 };
         self.work.append(
-            way,
+            path,
             size,
             record,
             #[inline(always)]
@@ -195,13 +192,13 @@ impl<'a> SendQueue<'a> {
 
     /// Names the XRC SRQ of the last request.
     pub fn set_srq(&mut self, srq: u32) {
-        self.work.ring.amend(self.last.elements(), |first| send::set_srq(first, srq));
+        self.work.ring.amend(self.last.wqe_size(), |first| sq::set_srq(first, srq));
     }
 
     /// Takes back the requests that have not been submitted.
     pub fn retract(&mut self) {
         if let Some(first) = self.work.retract() {
-            self.last = send::control(&first).previous();
+            self.last = sq::control(&first).previous();
         }
     }
 
@@ -220,17 +217,17 @@ impl<'a> SendQueue<'a> {
     #[inline(always)]
     pub fn submit_alone(&mut self) {
         let (asked, doorbell) = (self.last, self.work.commit());
-        let wqe = self.work.ring.latest(asked.elements());
-        let is_inline = asked.has(flag::INLINE);
+        let wqe = self.work.ring.latest(asked.wqe_size());
+        let is_inline = asked.has(flag::INLINE_FLG);
         let bound = if is_inline { self.dpm.enhanced_below } else { self.dpm.legacy_below };
-        let (windows, always_ack) = (&self.context.doorbells.windows, self.dpm.always_ack);
-        let has_burst = wqe.first().is_some_and(|first| send::length(first) < bound)
+        let (windows, always_ack) = (&self.context.windows, self.dpm.always_ack);
+        let has_burst = wqe.first().is_some_and(|first| sq::length(first) < bound)
             && windows.try_burst(
                 &mut self.window,
                 #[inline(always)]
                 |out| match is_inline {
-                    true => burst::enhanced(doorbell, wqe, always_ack, out),
-                    false => burst::legacy(doorbell, wqe, out),
+                    true => dpm::enhanced(doorbell, wqe, always_ack, out),
+                    false => dpm::legacy(doorbell, wqe, out),
                 },
             );
         if has_burst {

@@ -1,6 +1,6 @@
-//! The hand-off between a queue and its CQ: what has been posted, and what has been retired.
+//! A work queue's shadow ring: what the provider remembers of each outstanding WQE.
 //!
-//! The poster holds the queue's lock and the poller holds the CQ's, so neither waits for the
+//! The producer holds the queue's lock and the consumer holds the CQ's, so neither waits for the
 //! other. Each side writes one cursor and only reads the other's.
 
 use super::primitives::{Arc, AtomicU64, share, zeroed_pairs};
@@ -40,9 +40,9 @@ impl Cursor {
 
 /// What is remembered of one request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Record {
+pub struct Wr {
     pub wr_id: u64,
-    pub details: u64,
+    pub info: u64,
 }
 
 struct Shared {
@@ -60,6 +60,8 @@ struct View {
 
 // SAFETY: `slots` points into `shared`, which holds only atomics.
 unsafe impl Send for View {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for View {}
 
 impl View {
     #[inline(always)]
@@ -71,7 +73,7 @@ impl View {
 }
 
 /// The queue's side.
-pub struct Poster {
+pub struct Producer {
     view: View,
     depth: u16,
     /// The greatest difference of cursors whose elements fit in the ring.
@@ -79,20 +81,20 @@ pub struct Poster {
 }
 
 /// The CQ's side.
-pub struct Retirer(View);
+pub struct Consumer(View);
 
-/// A ledger for a queue of `depth` requests, at most 32,767, in a ring of `elements`.
-pub fn new(depth: usize, elements: usize) -> Option<(Poster, Retirer)> {
+/// A shadow ring for a queue of `depth` requests, at most 32,767, in a ring of `elements`.
+pub fn new(depth: usize, elements: usize) -> Option<(Producer, Consumer)> {
     let mask = depth.next_power_of_two() - 1;
     let (depth, room) = (u16::try_from(depth).ok()?, (elements as u64) << 16 | 0xffff);
     let slots = zeroed_pairs(mask + 1)?;
     let shared = share(Shared { posted: AtomicU64::new(0), retired: AtomicU64::new(0), slots })?;
     let slots = NonNull::from(&*shared.slots).cast();
     let view = |shared| View { shared, slots, mask };
-    Some((Poster { view: view(shared.clone()), depth, room }, Retirer(view(shared))))
+    Some((Producer { view: view(shared.clone()), depth, room }, Consumer(view(shared))))
 }
 
-impl Poster {
+impl Producer {
     /// How many requests before `end` are outstanding, if there are slots and elements for them.
     #[inline(always)]
     pub fn occupancy(&self, end: Cursor) -> Option<usize> {
@@ -108,20 +110,20 @@ impl Poster {
 
     /// Fills in a request that there is room for. The CQ sees it once it is published.
     #[inline(always)]
-    pub fn record(&self, at: Cursor, record: Record) {
-        let [wr_id, details] = self.view.slot(at);
+    pub fn record(&self, at: Cursor, record: Wr) {
+        let [wr_id, info] = self.view.slot(at);
         wr_id.store(record.wr_id, Relaxed);
-        details.store(record.details, Relaxed);
+        info.store(record.info, Relaxed);
     }
 
-    /// Comes before the doorbell, so that no CQE can get ahead of it.
+    /// Must come before the doorbell, or a CQE could seem to be for nothing.
     #[inline(always)]
     pub fn publish(&self, end: Cursor) {
         self.view.shared.posted.store(end.0, Release);
     }
 }
 
-impl Retirer {
+impl Consumer {
     /// The start and the end of the outstanding requests.
     #[inline(always)]
     pub fn outstanding(&self) -> (Cursor, Cursor) {
@@ -134,11 +136,11 @@ impl Retirer {
     }
 
     #[inline(always)]
-    pub fn details(&self, at: Cursor) -> u64 {
+    pub fn info(&self, at: Cursor) -> u64 {
         self.0.slot(at)[1].load(Relaxed)
     }
 
-    /// Hands the slots and elements before `end` back to the poster.
+    /// Hands the slots and elements before `end` back to the producer.
     #[inline(always)]
     pub fn retire_to(&self, end: Cursor) {
         self.0.shared.retired.store(end.0, Release);

@@ -1,58 +1,55 @@
 //! Lists of good and bad send requests, against an encoder that works a byte at a time.
 
 use super::Input;
-use super::stage::{ICID, SQ_DOORBELL, Stage};
+use super::device::{FakeDevice, ICID, SQ_DOORBELL, either_path, with_device};
 use crate::context::Protocol;
-use crate::ffi::object::{self, body};
-use crate::ffi::{cq::poll_cq, post::post_send};
+use crate::error::Result;
 use crate::hw::cqe::Cqe;
+use crate::hw::sq::{Operation, Remote};
+use crate::path::Path;
 use crate::qp::Qp;
-use crate::way::Way;
+use crate::qp::connected::Receives;
+use crate::queue::sq::{self, Piece, SendQueue};
+use crate::queue::work::Occupancy;
 use rdma_core_sys::*;
 use std::collections::VecDeque;
-use std::ffi::c_int;
-use std::ptr::null_mut;
-
-/// The verbs opcode of each WQE type.
-const OPCODES: [ibv_wr_opcode; 8] = [
-    IBV_WR_SEND,
-    IBV_WR_SEND_WITH_IMM,
-    IBV_WR_SEND_WITH_INV,
-    IBV_WR_RDMA_WRITE,
-    IBV_WR_RDMA_WRITE_WITH_IMM,
-    IBV_WR_RDMA_READ,
-    IBV_WR_ATOMIC_CMP_AND_SWP,
-    IBV_WR_ATOMIC_FETCH_AND_ADD,
-];
+use zerocopy::IntoBytes;
 
 /// A request, with inline pieces in allocations of their own so that a sanitiser sees overruns.
 #[derive(Default)]
 struct Request {
-    opcode: u32,
+    /// The WQE's `req_type`.
+    kind: usize,
     flags: u32,
-    tag: u32,
+    imm: u32,
     srq: u32,
     remote: (u64, u32),
     operands: (u64, u64),
-    count: c_int,
+    count: usize,
     sges: Vec<ibv_sge>,
     pieces: Vec<Vec<u8>>,
+}
+
+impl Piece for Vec<u8> {
+    fn length(&self) -> usize {
+        self.len()
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self
+    }
 }
 
 impl Request {
     fn new(input: &mut Input) -> Self {
         let mut this = Self {
-            opcode: if input.one_in(20) {
-                input.u32() >> input.below(32)
-            } else {
-                OPCODES[input.below(8)]
-            },
+            kind: input.below(8),
             flags: if input.one_in(20) { input.u32() } else { input.below(16) as u32 },
-            tag: input.u32(),
+            imm: input.u32(),
             srq: input.u32(),
             remote: (input.u64(), input.u32()),
             operands: (input.u64(), input.u64()),
-            count: if input.one_in(2) { 1 } else { input.below(7) as c_int - 1 },
+            count: if input.one_in(2) { 1 } else { input.below(6) },
             ..Self::default()
         };
         for _ in 0..this.count {
@@ -64,51 +61,53 @@ impl Request {
             if this.is_inline() {
                 sge.length = (input.below(140) + input.below(140)) as u32 >> input.below(5);
                 this.pieces.push((0..sge.length).map(|at| (at ^ sge.lkey) as u8 | 1).collect());
-                sge.addr = this.pieces.last().unwrap().as_ptr().expose_provenance() as u64;
             }
             this.sges.push(sge);
         }
         this
     }
 
-    fn kind(&self) -> Option<usize> {
-        OPCODES.iter().position(|&opcode| opcode == self.opcode)
-    }
-
     fn is_inline(&self) -> bool {
-        self.flags & IBV_SEND_INLINE != 0 && self.kind().is_some_and(|kind| kind < 5)
+        self.flags & IBV_SEND_INLINE != 0 && self.kind < 5
     }
 
     fn length(&self) -> u64 {
         self.sges.iter().map(|sge| u64::from(sge.length)).sum()
     }
 
-    fn raw(&mut self) -> ibv_send_wr {
-        let (opcode, send_flags, num_sge) = (self.opcode, self.flags, self.count);
-        let sg_list = if self.sges.is_empty() { null_mut() } else { self.sges.as_mut_ptr() };
-        let mut wr = ibv_send_wr { opcode, send_flags, sg_list, num_sge, ..Default::default() };
-        (wr.__bindgen_anon_1.imm_data, wr.qp_type.xrc.remote_srqn) = (self.tag, self.srq);
-        if self.kind() < Some(6) {
-            (wr.wr.rdma.remote_addr, wr.wr.rdma.rkey) = self.remote;
-        } else {
-            (wr.wr.atomic.remote_addr, wr.wr.atomic.rkey) = self.remote;
-            (wr.wr.atomic.compare_add, wr.wr.atomic.swap) = self.operands;
-        }
-        wr
+    fn add_to(&self, queue: &mut SendQueue) -> Result<Occupancy> {
+        let (imm, (first, second)) = (self.imm, self.operands);
+        let remote = Remote { remote_va: self.remote.0, r_key: self.remote.1 };
+        let operation = [
+            Operation::send(),
+            Operation::send_imm(imm),
+            Operation::send_invalidate(imm),
+            Operation::write(remote),
+            Operation::write_imm(remote, imm),
+            Operation::read(remote),
+            Operation::compare_swap(remote, first, second),
+            Operation::fetch_add(remote, first),
+        ][self.kind];
+        let srq = if queue.options.xrc { self.srq } else { 0 };
+        let request = sq::Request { wr_id: 0, flags: self.flags, srq, operation };
+        either_path(|path| match self.is_inline() {
+            true => queue.add_inline(path, &request, &self.pieces),
+            false => queue.add(path, &request, &self.sges),
+        })
     }
 
     /// The tag as it goes on the wire.
-    fn wire_tag(&self) -> Vec<u8> {
-        match self.kind() {
-            Some(1 | 4) => self.tag.to_ne_bytes().into(),
-            Some(2) => self.tag.to_be_bytes().into(),
+    fn wire_imm(&self) -> Vec<u8> {
+        match self.kind {
+            1 | 4 => self.imm.to_ne_bytes().into(),
+            2 => self.imm.to_be_bytes().into(),
             _ => vec![],
         }
     }
 
     /// `None` if the request is invalid.
     fn wqe(&self, xrc: bool, iwarp: bool, previous: u8) -> Option<Vec<u8>> {
-        let (kind, length) = (self.kind().filter(|_| self.count >= 0)?, self.length());
+        let (kind, length) = (self.kind, self.length());
         let valid = match kind {
             1 | 4 if iwarp => false,
             6 | 7 => self.count == 1,
@@ -116,7 +115,7 @@ impl Request {
             _ => self.count <= 4 && length <= 1 << 31,
         };
         valid.then_some(())?;
-        let mut wqe: Vec<_> = self.wire_tag().into_iter().rev().collect();
+        let mut wqe: Vec<_> = self.wire_imm().into_iter().rev().collect();
         wqe.resize(4, 0);
         wqe.extend((if kind < 6 { length as u32 } else { 0 }).to_le_bytes());
         wqe.extend((if xrc { self.srq } else { 0 }).to_le_bytes());
@@ -158,7 +157,7 @@ impl Request {
     /// The burst after its first four bytes, if this request on an idle queue gets one.
     fn burst(&self, wqe: &[u8], enhanced: bool) -> Option<Vec<u8>> {
         let (params, mut payload) = if self.is_inline() {
-            let kind = self.kind().filter(|_| enhanced)?;
+            let kind = enhanced.then_some(self.kind)?;
             let (addr, key) = self.remote;
             let reth = [
                 &addr.to_be_bytes()[..],
@@ -167,7 +166,7 @@ impl Request {
             ]
             .concat();
             let payload =
-                [if kind < 3 { vec![] } else { reth }, self.wire_tag(), self.pieces.concat()]
+                [if kind < 3 { vec![] } else { reth }, self.wire_imm(), self.pieces.concat()]
                     .concat();
             let flags = u32::from(wqe[13] & 1) << 30 | u32::from(wqe[13] >> 3 & 1) << 29 | 1 << 28;
             (
@@ -178,7 +177,7 @@ impl Request {
                 payload,
             )
         } else {
-            (self.kind()? >= 6 || self.length() <= 8192).then(|| (0, reversed_words(wqe)))?
+            (self.kind >= 6 || self.length() <= 8192).then(|| (0, reversed_words(wqe)))?
         };
         payload.resize(payload.len().next_multiple_of(8), 0);
         Some([&(params | (1 + payload.len() as u32 / 8)).to_le_bytes()[..], &payload].concat())
@@ -191,12 +190,12 @@ fn reversed_words(bytes: &[u8]) -> Vec<u8> {
 
 /// Builds requests until they may fill the ring, and takes them back, which must leave no trace.
 fn abort_a_batch(qp: &Qp, input: &mut Input) {
-    let mut builder = qp.send.0.as_ref().unwrap().lock().unwrap();
+    let mut builder = qp.sq().unwrap().lock().unwrap();
     builder.start();
     let sges = &[ibv_sge::default(); 4][..input.below(5)];
     for _ in 0..input.below(256) {
-        let begun = builder.begin(Way::Full, Default::default());
-        let built = begun.and_then(|()| builder.set_sges(Way::Full, sges));
+        let begun = builder.begin(Path::Slow, Default::default());
+        let built = begun.and_then(|()| builder.set_sges(Path::Slow, sges));
         if built.is_err() || builder.queue.options.xrc && builder.set_srq(1).is_err() {
             break;
         }
@@ -206,25 +205,29 @@ fn abort_a_batch(qp: &Qp, input: &mut Input) {
 
 pub fn requests(bytes: &[u8]) {
     let mut input = Input(bytes);
-    let (iwarp, xrc, depth) = (input.one_in(4), input.one_in(4), 1 + input.below(200));
+    let iwarp = input.one_in(4);
     let (protocol, dpm) = if iwarp { (Protocol::Iwarp, 0x14) } else { (Protocol::Roce, 0x1b) };
-    let stage = Stage::new(protocol, dpm);
+    with_device(protocol, dpm, |device| play(device, iwarp, input));
+}
+
+fn play(device: FakeDevice, iwarp: bool, mut input: Input) {
+    let (xrc, depth) = (input.one_in(4), 1 + input.below(200));
     let cap = ibv_qp_cap { max_send_wr: depth as u32, ..Default::default() };
-    let (qp, asked) = stage.qp(1, cap, (!xrc).then_some(None));
-    let handle = u64::from(asked.qp_handle_hi) << 32 | u64::from(asked.qp_handle_lo);
-    let ring = std::ptr::with_exposed_provenance::<u8>(asked.sq_addr as usize);
-    let (ring_len, retire_chances) = (asked.sq_len as usize, 1 + input.below(8).pow(2));
+    let (qp, qp_handle) =
+        device.qp(1, cap, if xrc { Receives::None } else { Receives::Rq(device.cq) });
+    let sq = || qp.sq().unwrap().lock().unwrap();
+    let (ring_len, retire_chances) =
+        (sq().queue.work.ring.extent().1 as usize, 1 + input.below(8).pow(2));
 
     // Each outstanding WQE, and where it starts.
     let mut outstanding = VecDeque::<(usize, Vec<u8>)>::new();
     let (mut at, mut posted, mut previous, mut cqes) = (0, 0u16, 0, 0);
     while !input.0.is_empty() {
         if input.one_in(8) {
-            // SAFETY: the QP is alive.
-            abort_a_batch(unsafe { body(qp) }, &mut input);
+            abort_a_batch(&qp, &mut input);
         }
         let count = if input.one_in(2) { 1 } else { 1 + input.below(6) };
-        let mut list: Vec<_> = (0..count).map(|_| Request::new(&mut input)).collect();
+        let list: Vec<_> = (0..count).map(|_| Request::new(&mut input)).collect();
         let (was_idle, mut accepted, mut errno) = (outstanding.is_empty(), 0, 0);
         for request in &list {
             let used: usize = outstanding.iter().map(|(_, wqe)| wqe.len()).sum();
@@ -244,15 +247,17 @@ pub fn requests(bytes: &[u8]) {
             break;
         }
 
-        let mut raw: Vec<_> = list.iter_mut().map(Request::raw).collect();
-        let (first, mut bad) = (raw.as_mut_ptr(), null_mut());
-        // SAFETY: the requests are whole, and the ring is the QP's, which is alive.
-        let ring = unsafe {
-            (1..count).for_each(|index| (*first.add(index - 1)).next = first.add(index));
-            assert_eq!(post_send(qp, first, &mut bad), errno);
-            assert!(errno == 0 || bad == first.add(accepted));
-            std::slice::from_raw_parts(ring, ring_len)
-        };
+        let mut guard = sq();
+        let added: Vec<_> =
+            list[..accepted].iter().map(|it| it.add_to(&mut guard.queue).unwrap()).collect();
+        let refusal = list.get(accepted).map(|it| it.add_to(&mut guard.queue).unwrap_err().code());
+        assert_eq!(refusal.unwrap_or(0), errno);
+        match added.last() {
+            Some(1) => guard.queue.submit_alone(),
+            Some(_) => guard.queue.submit(),
+            None => {}
+        }
+        let ring = guard.queue.work.ring.contents().as_bytes();
         for (start, wqe) in outstanding.iter().take(2).chain(outstanding.iter().rev().take(6)) {
             let in_ring: Vec<_> =
                 (0..wqe.len()).map(|byte| ring[(start + byte) % ring_len]).collect();
@@ -267,25 +272,19 @@ pub fn requests(bytes: &[u8]) {
             let start = if burst.is_some() { 0 } else { SQ_DOORBELL as usize };
             let stores = [value.to_le_bytes().into(), burst.unwrap_or_default()].concat();
             expected[start..start + stores.len()].copy_from_slice(&stores);
-            assert_eq!(stage.sq_record(), value.into());
+            assert_eq!(device.sq_record(), value.into());
         }
-        assert_eq!(stage.take_doorbells(), expected);
+        assert_eq!(device.take_doorbells(), expected);
 
         if input.one_in(retire_chances) && !outstanding.is_empty() {
             let left = if input.one_in(2) { input.below(outstanding.len()) } else { 0 };
             let retired = outstanding.drain(..outstanding.len() - left);
             let signaled = retired.filter(|(_, wqe)| wqe[13] & 1 != 0).count();
-            let mut found = vec![ibv_wc::default(); 256];
-            // SAFETY: the CQ is alive, and there are that many slots.
-            unsafe {
-                let cqe = Cqe([posted.wrapping_sub(left as u16).into(), handle, 0, 0]);
-                body(stage.cq).ring.at(cqes).overwrite(cqe);
-                assert_eq!(poll_cq(stage.cq, 256, found.as_mut_ptr()), signaled as c_int);
-            }
+            let srq_wr_id = posted.wrapping_sub(left as u16).into();
+            device.cq.cursor.ring.at(cqes).write(Cqe { srq_wr_id, qp_handle, ..Cqe::default() });
+            assert_eq!(device.poll(256).len(), signaled);
             cqes += 1;
-            stage.take_doorbells();
+            device.take_doorbells();
         }
     }
-    // SAFETY: the QP is not used again.
-    unsafe { object::free(qp) };
 }

@@ -1,9 +1,7 @@
 //! How many of an SRQ's receives are outstanding, when any number of CQs may complete them.
 
-use crate::error::{Errno, Result};
+use super::primitives::{Arc, AtomicI32, AtomicUsize, share};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicUsize};
-use triomphe::Arc;
 
 /// All counts wrap.
 #[derive(Default)]
@@ -16,17 +14,17 @@ struct Counts {
 }
 
 #[derive(Clone)]
-pub struct Credits(Arc<Counts>);
+pub struct SrqCounts(Arc<Counts>);
 
 /// One CQ's right to complete the SRQ's receives, used under that CQ's lock.
-pub struct Completer {
-    credits: Credits,
+pub struct SrqConsumer {
+    counts: SrqCounts,
     is_first: bool,
 }
 
-impl Credits {
-    pub fn new() -> Result<Self> {
-        Arc::try_new(Counts::default()).map(Self).map_err(|_| Errno::NO_MEMORY)
+impl SrqCounts {
+    pub fn new() -> Option<Self> {
+        share(Counts::default()).map(Self)
     }
 
     #[inline(always)]
@@ -35,31 +33,31 @@ impl Credits {
         completed_by_first.load(Acquire).wrapping_add(completed_by_others.load(Acquire))
     }
 
-    /// Comes before the producer pair, so that no CQE can get ahead of it.
+    /// Must come before the adapter is told, or a CQE could seem to be for nothing.
     #[inline(always)]
     pub fn publish(&self, posted: i32) {
         self.0.posted.store(posted, Release);
     }
 
     /// `cq` is any number that no other living CQ has, and is not 0.
-    pub fn completer(&self, cq: usize) -> Completer {
+    pub fn srq_consumer(&self, cq: usize) -> SrqConsumer {
         let first = self.0.first_cq.compare_exchange(0, cq, Relaxed, Relaxed);
-        Completer { credits: self.clone(), is_first: first.is_ok() || first == Err(cq) }
+        SrqConsumer { counts: self.clone(), is_first: first.is_ok() || first == Err(cq) }
     }
 }
 
-impl Completer {
+impl SrqConsumer {
     /// At least this many receives are outstanding.
     #[inline(always)]
     pub fn outstanding(&self) -> i32 {
-        let completed = self.credits.completed();
-        self.credits.0.posted.load(Acquire).wrapping_sub(completed)
+        let completed = self.counts.completed();
+        self.counts.0.posted.load(Acquire).wrapping_sub(completed)
     }
 
     /// Gives the places of some receives back.
     #[inline(always)]
     pub fn complete(&self, count: i32) {
-        let Counts { completed_by_first, completed_by_others, .. } = &*self.credits.0;
+        let Counts { completed_by_first, completed_by_others, .. } = &*self.counts.0;
         if self.is_first {
             completed_by_first.store(completed_by_first.load(Relaxed).wrapping_add(count), Release);
         } else {

@@ -1,14 +1,14 @@
-//! Receive descriptors, for a QP's own queue and for shared ones.
+//! Receive WQEs, for a QP's own queue and for shared ones.
 
 use super::{Element, MAX_SGES, fill, pair};
 use rdma_core_sys::ibv_sge;
 
-/// A receive queue's SGE holds this many bits of key, and the SGE count above them.
+/// The `flags` of `struct rdma_rq_sge` hold `L_KEY` in this many bits, and `NUM_SGES` above them.
 pub const KEY_BITS: u32 = 26;
-/// Elements in the largest SRQ descriptor: a header and the SGEs.
+/// Elements in the largest SRQ WQE: a header and the SGEs.
 pub const MAX_SHARED_ELEMENTS: usize = 1 + MAX_SGES;
 
-/// An SGE: address, length, key.
+/// `struct rdma_rq_sge` and `struct rdma_srq_sge`: `addr`, `length`, and the key.
 #[inline(always)]
 fn sge(sge: &ibv_sge) -> Element {
     [sge.addr, pair(sge.length, sge.lkey)]
@@ -21,7 +21,7 @@ pub fn own(sges: &[ibv_sge], out: &mut [Element]) {
     out[0][1] |= pair(0, (sges.len() as u32) << KEY_BITS);
 }
 
-/// Fills `out` with an SRQ's receive. The adapter hands `wr_id` back in the CQE.
+/// Fills `out` with a `struct rdma_srq_wqe_header` and the SGEs. The CQE brings `wr_id` back.
 #[inline(always)]
 pub fn shared(wr_id: u64, sges: &[ibv_sge], out: &mut [Element]) {
     let [header, rest @ ..] = out else { return };
@@ -29,8 +29,8 @@ pub fn shared(wr_id: u64, sges: &[ibv_sge], out: &mut [Element]) {
     fill(rest, sges, sge);
 }
 
-/// An SRQ's producer pair: how many elements and how many requests it has ever been given.
+/// `struct rdma_srq_producers`: how many elements and how many WQEs an SRQ has ever been given.
 #[inline(always)]
-pub fn producers(elements: u32, requests: u32) -> u64 {
-    pair(elements, requests)
+pub fn producers(sge_prod: u32, wqe_prod: u32) -> u64 {
+    pair(sge_prod, wqe_prod)
 }

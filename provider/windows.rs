@@ -4,9 +4,9 @@
 //! The first send queues to burst each keep a window, which their own lock then covers. The others
 //! share the rest by CPU, and lock one for each burst.
 
-use super::doorbell::Window;
-use super::process::current_cpu;
 use crate::error::{Errno, Result};
+use crate::io::doorbell::{Region, Window};
+use crate::io::process::current_cpu;
 use crate::sync::lock::{Guard, Lock};
 
 /// Far enough from the next that two CPUs share no cache line.
@@ -15,19 +15,18 @@ struct Slot(Lock<Window>);
 
 pub struct Windows(Vec<Slot>);
 
-/// A send queue's way to a window.
+/// The window that a send queue bursts through.
 pub enum Claim<'a> {
     Kept(Guard<'a, Window>),
     Shared(&'a Lock<Window>),
 }
 
 impl Windows {
-    /// `count` is at least 1.
-    pub fn new(count: usize, window: impl Fn(usize) -> Result<Window>) -> Result<Self> {
-        let mut slots = Vec::new();
-        slots.try_reserve_exact(count).map_err(|_| Errno::NO_MEMORY)?;
-        for index in 0..count {
-            slots.push(Slot(Lock::new(window(index)?)));
+    pub fn new(region: &Region, count: usize) -> Result<Self> {
+        let (windows, mut slots) = (region.windows(count), Vec::new());
+        slots.try_reserve_exact(windows.len()).map_err(|_| Errno::NO_MEMORY)?;
+        for window in windows {
+            slots.push(Slot(Lock::new(window?)));
         }
         Ok(Self(slots))
     }

@@ -1,11 +1,11 @@
-//! Drives the provider from arbitrary bytes, beside a naive model of what it should do.
+//! Drives the provider's safe core from arbitrary bytes, beside a naive model of what it should do.
 //!
 //! The fuzz targets run these, and so do the unit tests, from seeds. No libibverbs takes part.
 #![allow(clippy::cast_possible_truncation, reason = "arbitrary values are cut to size")]
 
 mod completions;
+mod device;
 mod requests;
-mod stage;
 
 pub use completions::completions;
 pub use requests::requests;
@@ -40,13 +40,13 @@ impl Input<'_> {
 
 #[cfg(test)]
 mod tests {
-    fn from_seeds(exercise: fn(&[u8])) {
+    fn from_seeds(model: fn(&[u8])) {
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut bytes = vec![0; rng.usize(..40_000)];
             rng.fill(&mut bytes);
             println!("seed {seed}");
-            exercise(&bytes);
+            model(&bytes);
         }
     }
 

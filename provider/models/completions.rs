@@ -1,14 +1,15 @@
 //! True, damaged and random CQEs, among posts, polls, resets and destroys on one shared CQ.
 
 use super::Input;
-use super::stage::Stage;
+use super::device::{FakeDevice, ToState, either_path, with_device};
 use crate::context::Protocol;
-use crate::ffi::object::{self, body};
-use crate::ffi::{cq::poll_cq, post};
 use crate::hw::cqe::Cqe;
+use crate::qp::Qp;
+use crate::qp::connected::Receives;
+use crate::queue::sq::Request;
+use crate::srq::Srq;
 use rdma_core_sys::*;
 use std::collections::VecDeque;
-use std::ptr::null_mut;
 
 const DEPTH: usize = 40;
 const ROOM: u32 = 100;
@@ -39,28 +40,33 @@ impl Queue {
     }
 }
 
-struct ModelQp {
-    raw: *mut ibv_qp,
+struct ModelQp<'a> {
+    real: Qp<'a>,
     number: u32,
     handle: u64,
     /// The send queue and the receive queue.
     queues: [Queue; 2],
 }
 
-struct World {
-    stage: Stage,
-    qps: Vec<ModelQp>,
+struct World<'a> {
+    device: FakeDevice<'a>,
+    qps: Vec<ModelQp<'a>>,
     /// The plain SRQ and the XRC one, and how many receives each has outstanding.
-    srqs: [(*mut ibv_srq, usize); 2],
+    srqs: [(&'a Srq<'a>, usize); 2],
     waiting: VecDeque<[u8; 32]>,
     written: u64,
     serial: u32,
 }
 
 pub fn completions(bytes: &[u8]) {
-    let (mut input, stage) = (Input(bytes), Stage::new(Protocol::Roce, 0));
-    let srqs = [None, Some(XRC_SRQ)].map(|xrc| (stage.srq(DEPTH as u32, xrc), 0));
-    let mut world = World { stage, qps: vec![], srqs, waiting: [].into(), written: 0, serial: 0 };
+    with_device(Protocol::Roce, 0, |device| {
+        let srqs = [None, Some(XRC_SRQ)].map(|xrc| device.srq(DEPTH as u32, xrc));
+        play(device, srqs.each_ref().map(|srq| (srq, 0)), Input(bytes));
+    });
+}
+
+fn play<'a>(device: FakeDevice<'a>, srqs: [(&'a Srq<'a>, usize); 2], mut input: Input) {
+    let mut world = World { device, qps: vec![], srqs, waiting: [].into(), written: 0, serial: 0 };
     world.qps = (0..QPS).map(|index| world.new_qp(index)).collect();
     // How often the CQ is polled decides how full it gets.
     let poll_chances = 1 + input.below(200);
@@ -72,9 +78,9 @@ pub fn completions(bytes: &[u8]) {
             _ if input.one_in(2) => world.reset(index),
             _ => {
                 world.forget(index);
-                // SAFETY: the QP is not used again.
-                unsafe { object::free(world.qps[index].raw) };
-                world.qps[index] = world.new_qp(index);
+                world.qps.remove(index);
+                let qp = world.new_qp(index);
+                world.qps.insert(index, qp);
             }
         }
         if input.one_in(poll_chances) {
@@ -82,11 +88,6 @@ pub fn completions(bytes: &[u8]) {
         }
     }
     world.poll(1000);
-    // SAFETY: nothing is used again.
-    unsafe {
-        world.qps.iter().for_each(|qp| object::free(qp.raw));
-        world.srqs.iter().for_each(|&(srq, _)| object::free(srq));
-    }
 }
 
 fn field<const N: usize>(cqe: &[u8; 32], at: usize) -> [u8; N] {
@@ -97,34 +98,40 @@ fn kind(cqe: &[u8; 32]) -> usize {
     usize::from(cqe[30] >> 1 & 3)
 }
 
-impl World {
-    fn new_qp(&mut self, index: usize) -> ModelQp {
+impl<'a> World<'a> {
+    fn new_qp(&mut self, index: usize) -> ModelQp<'a> {
         let depth = DEPTH as u32;
         let cap = ibv_qp_cap { max_send_wr: depth, max_recv_wr: depth, ..Default::default() };
         self.serial += 1;
-        let srq = (index == QPS - 1).then_some(self.srqs[0].0);
-        let (raw, asked) = self.stage.qp(self.serial, cap, Some(srq));
-        let handle = u64::from(asked.qp_handle_hi) << 32 | u64::from(asked.qp_handle_lo);
-        ModelQp { raw, number: self.serial, handle, queues: Default::default() }
+        let (cq, srq) = (self.device.cq, self.srqs[0].0);
+        let receives = if index == QPS - 1 { Receives::Srq(cq, srq) } else { Receives::Rq(cq) };
+        let (real, handle) = self.device.qp(self.serial, cap, receives);
+        ModelQp { real, number: self.serial, handle, queues: Default::default() }
     }
 
     fn post(&mut self, index: usize, input: &mut Input) {
         self.serial += 1;
         let (wr_id, qp, target) = (self.serial.into(), &mut self.qps[index], input.below(4));
-        let mut sge = ibv_sge { length: ROOM, ..Default::default() };
-        let mut receive = ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut sge, num_sge: 1 };
+        let sges = [ibv_sge { length: ROOM, ..Default::default() }];
         let signaled = target != 0 || input.one_in(2);
-        let send_flags = if signaled { IBV_SEND_SIGNALED } else { 0 };
-        let mut send = ibv_send_wr { wr_id, opcode: IBV_WR_SEND, send_flags, ..Default::default() };
-        // SAFETY: the queues are alive, and the requests are whole.
-        let code = unsafe {
-            match target {
-                0 => post::post_send(qp.raw, &mut send, &mut null_mut()),
-                1 if index == QPS - 1 => return,
-                1 => post::post_recv(qp.raw, &mut receive, &mut null_mut()),
-                _ => post::post_srq_recv(self.srqs[target - 2].0, &mut receive, &mut null_mut()),
+        let flags = if signaled { IBV_SEND_SIGNALED } else { 0 };
+        let result = match (target, qp.real.rq()) {
+            (0, _) => {
+                let sq = &mut qp.real.sq().unwrap().lock().unwrap().queue;
+                let request = Request { wr_id, flags, ..Request::default() };
+                either_path(|path| sq.add(path, &request, &[])).map(|_| sq.submit())
+            }
+            (1, None) => return,
+            (1, Some(rq)) => {
+                let mut rq = rq.lock().unwrap();
+                either_path(|path| rq.add(path, wr_id, &sges)).map(|()| rq.submit())
+            }
+            _ => {
+                let mut srq = self.srqs[target - 2].0.queue.lock().unwrap();
+                either_path(|path| srq.add(path, wr_id, &sges)).map(|()| srq.submit())
             }
         };
+        let code = result.map_or_else(|error| error.code(), |()| 0);
         let held =
             qp.queues.get(target).map_or_else(|| self.srqs[target - 2].1, |q| q.requests.len());
         assert_eq!(code, if held < DEPTH { 0 } else { libc::ENOMEM });
@@ -153,13 +160,12 @@ impl World {
             _ => {}
         }
 
-        // SAFETY: the CQ is alive.
-        let cq = unsafe { body(self.stage.cq) };
+        let cq = self.device.cq;
         if self.waiting.len() < cq.capacity() as usize {
-            let entries = cq.ring.extent().1 / 32;
-            assert!(self.written - self.stage.given_back() < entries - 1, "the CQ would overflow");
-            let words = [0, 8, 16, 24].map(|at| u64::from_le_bytes(field(&cqe, at)));
-            cq.ring.at(self.written).overwrite(Cqe(words));
+            let entries = cq.cursor.ring.extent().1 / 32;
+            assert!(self.written - self.device.given_back() < entries - 1, "the CQ would overflow");
+            let entry: Cqe = zerocopy::transmute!(cqe);
+            cq.cursor.ring.at(self.written).write(entry);
             self.written += 1;
             self.waiting.push_back(cqe);
         }
@@ -184,10 +190,8 @@ impl World {
     fn reset(&mut self, index: usize) {
         self.forget(index);
         self.qps[index].queues = Default::default();
-        // SAFETY: the QP is alive.
-        let qp = unsafe { body(self.qps[index].raw) };
         for state in [IBV_QPS_RESET, IBV_QPS_RTS] {
-            qp.modify(Some(state), || None, || Ok(())).unwrap();
+            self.qps[index].real.modify(&ToState(state)).unwrap();
         }
     }
 
@@ -231,10 +235,7 @@ impl World {
                 self.waiting.pop_front();
             }
         }
-        let mut found = vec![ibv_wc::default(); most];
-        // SAFETY: the CQ is alive, and there are that many slots.
-        let count = unsafe { poll_cq(self.stage.cq, most.try_into().unwrap(), found.as_mut_ptr()) };
-        let found = found[..count.try_into().unwrap()].iter();
+        let found = self.device.poll(most).into_iter();
         let found: Vec<_> =
             found.map(|wc| (wc.wr_id, wc.qp_num, wc.status == IBV_WC_SUCCESS)).collect();
         assert_eq!(found, expected);

@@ -1,25 +1,25 @@
 //! A QP's own receive queue.
 
-use super::work::{Details, WorkQueue};
+use super::work::{WorkQueue, WqeInfo};
 use super::{by_count, total_length};
 use crate::error::{Errno, Result};
-use crate::hw::send::{Control, Opcode};
-use crate::hw::{doorbell, recv};
+use crate::hw::sq::{Control, Opcode};
+use crate::hw::{doorbell, rq};
 use crate::io::doorbell::Register;
-use crate::sync::ledger::Record;
-use crate::way::Way;
+use crate::path::Path;
+use crate::sync::shadow::Wr;
 use rdma_core_sys::ibv_sge;
 
 #[repr(C)]
-pub struct ReceiveQueue<'a> {
+pub struct ReceiveQueue {
     /// iWARP's second doorbell.
-    pub nudge: Option<Register<'a, u32>>,
-    pub work: WorkQueue<'a>,
+    pub doorbell2: Option<Register<u32>>,
+    pub work: WorkQueue,
 }
 
-impl ReceiveQueue<'_> {
+impl ReceiveQueue {
     #[inline(always)]
-    pub fn add(&mut self, way: Way, wr_id: u64, sges: &[ibv_sge]) -> Result<()> {
+    pub fn add(&mut self, path: Path, wr_id: u64, sges: &[ibv_sge]) -> Result<()> {
         by_count(
             sges,
             #[inline(always)]
@@ -28,18 +28,18 @@ impl ReceiveQueue<'_> {
                 const EMPTY: &[ibv_sge] = &[ibv_sge { addr: 0, length: 0, lkey: 0 }];
                 let sges = if sges.is_empty() { EMPTY } else { sges };
                 let keys = sges.iter().fold(0, |keys, sge| keys | sge.lkey);
-                Errno::INVALID.unless(keys >> recv::KEY_BITS == 0)?;
+                Errno::INVALID.unless(keys >> rq::KEY_BITS == 0)?;
 
                 let room = u32::try_from(total_length(sges)).unwrap_or(u32::MAX);
-                let details = Details::new(room, Control::new(Opcode::Send, 0, sges.len()));
-                let record = || Record { wr_id, details: details.0 };
+                let info = WqeInfo::new(room, Control::new(Opcode::Send, 0, sges.len()));
+                let record = || Wr { wr_id, info: info.0 };
                 self.work
                     .append(
-                        way,
+                        path,
                         sges.len(),
                         record,
                         #[inline(always)]
-                        |out| recv::own(sges, out),
+                        |out| rq::own(sges, out),
                     )
                     .map(drop)
             },
@@ -50,12 +50,12 @@ impl ReceiveQueue<'_> {
     #[inline(always)]
     pub fn submit(&self) {
         let value = self.work.commit();
-        match &self.nudge {
+        match &self.doorbell2 {
             None => self.work.doorbell.ring(value),
-            Some(nudge) => {
+            Some(doorbell2) => {
                 self.work.doorbell.ring_with(
                     value,
-                    nudge,
+                    doorbell2,
                     doorbell::receive_posted(self.work.icid),
                 );
             }
@@ -63,7 +63,7 @@ impl ReceiveQueue<'_> {
     }
 
     /// Repeats the last doorbell, which RoCE's firmware ignores until the QP is ready to receive.
-    pub fn announce_again(&self) {
-        self.work.doorbell.register.ring(self.work.announcement());
+    pub fn ring_again(&self) {
+        self.work.doorbell.register.ring(self.work.doorbell_value());
     }
 }

@@ -1,0 +1,76 @@
+//! Queue pairs. Each is one of its transports, and each transport has a file of its own.
+
+pub mod connected;
+
+use crate::error::Result;
+use crate::queue::batch::Builder;
+use crate::queue::rq::ReceiveQueue;
+use crate::sync::lock::Lock;
+use connected::{Receiver, Sender};
+use rdma_core_sys::*;
+
+/// The tag has a cache line to itself, and a send queue is at the same place in each variant.
+#[repr(u8)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost each post a dependent load")]
+pub enum Qp<'a> {
+    Rc(Sender<'a>, Receiver<'a>),
+    /// XRC's sending end.
+    XrcSend(Sender<'a>),
+    /// XRC's receiving end, which lives in the kernel. Its receives are an SRQ's.
+    XrcRecv,
+}
+
+/// One call of `ibv_modify_qp`.
+pub trait Modification {
+    /// The state that it asks for, if any.
+    fn state(&self) -> Option<ibv_qp_state>;
+    /// Whether its new address is our own port's, if it has one.
+    fn is_loopback(&self) -> Option<bool>;
+    /// Has the kernel change its QP.
+    fn command(&self) -> Result<()>;
+}
+
+impl<'a> Qp<'a> {
+    #[inline(always)]
+    fn sender(&self) -> Option<&Sender<'a>> {
+        match self {
+            Self::Rc(sender, _) | Self::XrcSend(sender) => Some(sender),
+            Self::XrcRecv => None,
+        }
+    }
+
+    /// The adapter's send queue.
+    #[inline(always)]
+    pub fn sq(&self) -> Option<&Lock<Builder<'a>>> {
+        self.sender().map(|sender| &sender.sq)
+    }
+
+    /// The adapter's receive queue.
+    #[inline(always)]
+    pub fn rq(&self) -> Option<&Lock<ReceiveQueue>> {
+        match self {
+            Self::Rc(_, receiver) => receiver.rq.as_ref(),
+            Self::XrcSend(_) | Self::XrcRecv => None,
+        }
+    }
+
+    /// Fills in the caps of the queues that it has. Programs reuse the others for their next QP.
+    pub fn report(&self, cap: &mut ibv_qp_cap) {
+        let Some(&Sender { cap: granted, .. }) = self.sender() else { return };
+        let ibv_qp_cap { max_recv_wr, max_recv_sge, .. } =
+            if self.rq().is_some() { granted } else { *cap };
+        *cap = ibv_qp_cap { max_recv_wr, max_recv_sge, ..granted };
+    }
+
+    pub fn signals_all(&self) -> bool {
+        self.sender().is_some_and(|sender| sender.signal_all)
+    }
+
+    pub fn modify(&self, change: &impl Modification) -> Result<()> {
+        match self {
+            Self::Rc(sender, receiver) => connected::modify(sender, Some(receiver), change),
+            Self::XrcSend(sender) => connected::modify(sender, None, change),
+            Self::XrcRecv => change.command(),
+        }
+    }
+}
