@@ -1,11 +1,10 @@
 //! A real-time thread on the same CPU as an ordinary one. Yielding never runs the ordinary one.
 
 use std::{
+    io::{Read, Write},
+    os::unix::net::UnixStream,
     process::Command,
-    sync::{
-        atomic::{AtomicBool, Ordering::SeqCst},
-        mpsc,
-    },
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
     thread,
     time::Duration,
 };
@@ -75,12 +74,14 @@ fn a_waiter_lets_the_holder_of_any_lock_finish() {
         for transport in [Transport::Rc, Transport::Srq] {
             for call in Call::ALL {
                 let pair = Setup { transport, ..Setup::default() }.connect();
-                let (wake, woken) = mpsc::sync_channel(0);
+                // A channel would not do: its receiver spins until the sender has finished.
+                let (ordinary, mut real_time) = UnixStream::pair().unwrap();
                 let pair = &pair;
                 thread::scope(|scope| {
                     scope.spawn(move || {
                         become_real_time();
-                        woken.recv().unwrap();
+                        real_time.write_all(&[0]).unwrap();
+                        real_time.read_exact(&mut [0]).unwrap();
                         match call {
                             Call::PollSends => drop(pair.a.send_cq.take(1)),
                             Call::PollReceives => drop(pair.b.recv_cq.take(1)),
@@ -89,7 +90,8 @@ fn a_waiter_lets_the_holder_of_any_lock_finish() {
                             Call::ModifyQp => pair.a.qp.set_state(IBV_QPS_ERR).unwrap(),
                         }
                     });
-                    call.interrupt(pair, &|| wake.send(()).unwrap());
+                    (&ordinary).read_exact(&mut [0]).unwrap();
+                    call.interrupt(pair, &|| (&ordinary).write_all(&[0]).unwrap());
                 });
                 if call == Call::PostSend {
                     pair.a.send_cq.expect_ok([1, 2, 2, 3]);
