@@ -111,14 +111,23 @@ foreach(abi IN LISTS abi_numbers)
   install_link(provider libqedr_rs.so "${CMAKE_INSTALL_LIBDIR}/libibverbs" libqedr_rs-rdmav${abi}.so)
 endforeach()
 
-# qedrctl writes its own manual and completions.
+# Has `program` write its own manual under share/COMPONENT, and installs that.
+function(install_manual component program)
+  set(share "${PROJECT_BINARY_DIR}/share/${component}")
+  add_custom_command(TARGET crates POST_BUILD
+    COMMAND ${CMAKE_CROSSCOMPILING_EMULATOR} "${built}/${program}" generate "${share}" VERBATIM)
+  install(DIRECTORY "${share}/man/" DESTINATION "${CMAKE_INSTALL_MANDIR}" COMPONENT ${component})
+endfunction()
+
 if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
   message(STATUS "No CMAKE_CROSSCOMPILING_EMULATOR: leaving out man pages and completions")
 else()
-  set(share "${PROJECT_BINARY_DIR}/share")
-  add_custom_command(TARGET crates POST_BUILD
-    COMMAND ${CMAKE_CROSSCOMPILING_EMULATOR} "${built}/qedrctl" generate "${share}" VERBATIM)
-  install(DIRECTORY "${share}/man/" DESTINATION "${CMAKE_INSTALL_MANDIR}" COMPONENT provider)
+  if(QEDR_SIMULATOR)
+    install_manual(simulator qedr-sim)
+  endif()
+  # qedrctl writes its completions there too.
+  install_manual(provider qedrctl)
+  set(share "${PROJECT_BINARY_DIR}/share/provider")
   install(DIRECTORY "${share}/zsh/site-functions/" DESTINATION "${QEDR_ZSH_DIR}" COMPONENT provider)
   install(DIRECTORY "${share}/bash-completion" "${share}/fish"
     DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}" COMPONENT provider)

@@ -24,7 +24,12 @@ const EXPECTED: [(&str, &[&str]); 2] = [
     ),
     (
         "qedr-simulator",
-        &["/usr/bin/qedr-sim", "/libqedr_sim_preload.so", "/usr/share/doc/qedr-simulator/CREDITS"],
+        &[
+            "/usr/bin/qedr-sim",
+            "/usr/share/man/man1/qedr-sim.1",
+            "/libqedr_sim_preload.so",
+            "/usr/share/doc/qedr-simulator/CREDITS",
+        ],
     ),
 ];
 
