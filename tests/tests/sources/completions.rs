@@ -23,15 +23,23 @@ fn an_xrc_receive_names_its_qp_only_on_a_patched_kernel() {
 /// beside a new CQE is clobbered if it comes after, and may be written again if it comes before.
 #[test]
 fn completions_outlive_a_purge_wherever_they_lie_in_a_chunk() {
+    let deliver = |pair: &Pair, id| {
+        pair.b.receive(id, 0..8);
+        assert!(pair.a.execute(pair.a.request(id, Op::Send, 0..8)).is_ok());
+    };
     everywhere(|setup| {
+        // An XRC receive's completion is its SRQ's, and stays when its QP goes.
+        if setup.transport == Transport::Xrc {
+            return;
+        }
         for (live, dead) in [(1, 1), (1, 2), (2, 1), (2, 2), (3, 2), (4, 1)] {
             let kept = setup.connect();
             let doomed = kept.sibling();
-            (0..live).for_each(|id| kept.a.post(&[kept.write(id, 8)]));
-            (0..dead).for_each(|id| doomed.a.post(&[doomed.write(100 + id, 8)]));
+            (0..live).for_each(|id| deliver(&kept, id));
+            (0..dead).for_each(|id| deliver(&doomed, 100 + id));
             drop(doomed);
-            kept.a.post(&[kept.write(live, 8)]);
-            assert_eq!(ids(&kept.a.send_cq.drain()), Vec::from_iter(0..=live));
+            deliver(&kept, live);
+            assert_eq!(ids(&kept.b.recv_cq.drain()), Vec::from_iter(0..=live));
         }
     });
 }
