@@ -9,8 +9,9 @@ fn qperf() {
     for sim in everywhere() {
         sim.run(|| {
             // qperf runs each test for a second.
-            let atomics = if sim.iwarp { "" } else { "ver_rc_fetch_add" };
-            let tests = format!("rc_lat rc_rdma_write_bw rc_rdma_read_bw {atomics} quit");
+            // Its writes carry immediate data, which iWARP lacks as it does atomics.
+            let of_roce = if sim.iwarp { "" } else { "rc_rdma_write_bw ver_rc_fetch_add" };
+            let tests = format!("rc_lat rc_rdma_read_bw {of_roce} quit");
             let ran =
                 pair("qperf -lp PORT", &format!("qperf 127.0.0.1 -lp PORT -cm1 -t 1 {tests}"));
             ran.printed("rc_rdma_read_bw:\n    bw").carried(2, 65536);

@@ -22,6 +22,9 @@ impl Fabric {
             Some(QpState::Reset | QpState::Init | QpState::Rtr) if !roce => {
                 qp.state = qp.connection.map_or(QpState::Init, |_| qp.state);
             }
+            Some(QpState::Rts) if !roce && failed => {
+                return Err(Error::Invalid("a failed iWARP QP can only become idle".to_owned()));
+            }
             Some(QpState::Reset) => return self.reset(id),
             Some(_) if failed => {}
             Some(state) => {

@@ -177,9 +177,11 @@ impl Call<'_> {
         request.attr.sq_psn &= psn_mask;
         request.attr.port_num = machine::PORT;
         request.attr.qp_state = if to == SQE { ERR } else { to };
-        // As in qedr, the state advances even if firmware refuses.
-        self.shared.qps.entry(id).and_modify(|qp| remember(qp, &request, given));
-        self.platform.fabric.modify_qp(id, changes).map_err(|_| EINVAL)?;
+        let outcome = self.platform.fabric.modify_qp(id, changes);
+        // Unpatched, the state advances even if qed refuses.
+        let kept = if outcome.is_err() && machine.is_patched() { given & !STATE } else { given };
+        self.shared.qps.entry(id).and_modify(|qp| remember(qp, &request, kept));
+        outcome.map_err(|_| EINVAL)?;
         if has(STATE) && matches!(to, ERR | SQE) {
             self.moved_to_error(id, request.qp_handle)?;
         }
