@@ -38,30 +38,40 @@ unsafe fn bytes_of<T>(value: &T) -> &[u8] {
 /// The four types must be the kernel's: integers only, and no padding. The adapter may read and
 /// write any memory that the request names.
 pub unsafe fn command<CoreRequest, DriverRequest, Core, Driver>(
-    mut device: &File,
+    device: &File,
     command: u32,
     request: (CoreRequest, DriverRequest),
     blank: (Core, Driver),
 ) -> io::Result<(Core, Driver)> {
-    // SAFETY: the caller promises that none has padding.
-    let (mut body, mut response) = unsafe {
-        (
-            [bytes_of(&request.0), bytes_of(&request.1)].concat(),
-            [bytes_of(&blank.0), bytes_of(&blank.1)].concat(),
-        )
-    };
-    if !response.is_empty() {
-        let address = response.as_mut_ptr().expose_provenance() as u64;
-        body[..8].copy_from_slice(address.as_bytes());
-    }
-    let words = |bytes: usize| u16::try_from(bytes / 4).map_err(io::Error::other);
-    let lengths = [words(size_of::<ib_uverbs_cmd_hdr>() + body.len())?, words(response.len())?];
-    device.write_all(&[command.as_bytes(), lengths.as_bytes(), &body].concat())?;
+    // SAFETY: the caller promises that neither has padding.
+    let mut response = unsafe { [bytes_of(&blank.0), bytes_of(&blank.1)].concat() };
+    // SAFETY: the caller's promises, and the response is ours to overwrite.
+    unsafe { send(device, command, request, response.as_mut_slice()) }?;
     let (core, driver) = response.split_at(size_of::<Core>());
     // SAFETY: the parts have the types' sizes, and any bytes are valid integers.
     Ok(unsafe {
         (ptr::read_unaligned(core.as_ptr().cast()), ptr::read_unaligned(driver.as_ptr().cast()))
     })
+}
+
+/// Writes one command whose response goes to `response`, which need not all be mapped.
+///
+/// # Safety
+/// As for [`command`]. The kernel may overwrite whatever is mapped at `response`.
+pub unsafe fn send<Core, Driver>(
+    mut device: &File,
+    command: u32,
+    request: (Core, Driver),
+    response: *mut [u8],
+) -> io::Result<()> {
+    // SAFETY: the caller promises that neither has padding.
+    let mut body = unsafe { [bytes_of(&request.0), bytes_of(&request.1)].concat() };
+    if !response.is_empty() {
+        body[..8].copy_from_slice((response.expose_provenance() as u64).as_bytes());
+    }
+    let words = |bytes: usize| u16::try_from(bytes / 4).map_err(io::Error::other);
+    let lengths = [words(size_of::<ib_uverbs_cmd_hdr>() + body.len())?, words(response.len())?];
+    device.write_all(&[command.as_bytes(), lengths.as_bytes(), &body].concat())
 }
 
 /// Opens a context on `node` as a provider would, and closes it again. Returns the driver's part
