@@ -208,7 +208,12 @@ impl Fabric {
         Ok(())
     }
 
-    fn check_ring(&mut self, place: &str, ring: &Region, max_pages: u16) -> Result<(), Error> {
+    pub(crate) fn check_ring(
+        &mut self,
+        place: &str,
+        ring: &Region,
+        max_pages: u16,
+    ) -> Result<(), Error> {
         check_backed(ring, 0)?;
         check_shape(ring, max_pages).map_err(|violation| self.reject(place, violation))
     }

@@ -23,6 +23,7 @@ mod host;
 mod ids;
 mod inspect;
 mod log;
+mod offload;
 mod params;
 mod probe;
 mod queue;
@@ -41,6 +42,7 @@ pub use faults::Faults;
 pub use host::{AsyncKind, Event, Host, Layout, MAX_PIECES, Region, Space, Unreachable};
 pub use ids::{AdapterId, CqId, Object, QpId, Queue, SrqId, UserId};
 pub use inspect::{CqInfo, Inventory, QpInfo, RingInfo, SrqInfo};
+pub use offload::Numbered;
 pub use params::{
     Access, AdapterConfig, Config, CqParams, Error, Gid, MrParams, Protocol, QpChanges, QpKind,
     QpParams, QpState, SrqParams,
