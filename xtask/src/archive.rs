@@ -148,7 +148,6 @@ impl Archive {
     }
 
     /// `packages`, and all that apt would install with them on an empty system.
-    #[expect(dead_code, reason = "no suite unpacks a compiler yet")]
     pub fn with_dependencies(&self, sh: &Shell, packages: &[&str]) -> Result<Vec<String>> {
         let install = ["-qq", "--simulate", "--no-install-recommends", "install"];
         let steps = self.command(sh, "apt-get").args(install).args(packages).read()?;

@@ -134,7 +134,7 @@ impl Suite {
             }
             Self::Generations => generations::run(sh, run),
             Self::Packages => package::test(sh, run),
-            Self::Vm => kernel::vm_test(sh, &kernel::VmTestOptions::default()),
+            Self::Vm => kernel::test(sh, run),
         }
     }
 }

@@ -5,7 +5,6 @@
 #define CONNECTION_H
 
 #include <linux/tcp.h>
-#include <linux/unaligned.h>
 #include "harness.h"
 
 #define PORT 7174

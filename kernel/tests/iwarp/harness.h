@@ -5,6 +5,11 @@
 #define HARNESS_H
 
 #include <linux/module.h>
+#if __has_include(<linux/unaligned.h>)
+#include <linux/unaligned.h>
+#else
+#include <asm/unaligned.h>
+#endif
 #include "qed_cxt.h"
 #include "qed_hw.h"
 #include "qed_ll2.h"

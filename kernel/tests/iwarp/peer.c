@@ -4,7 +4,6 @@
  */
 
 #include <linux/prandom.h>
-#include <linux/unaligned.h>
 #include "harness.h"
 
 /* Ethernet, IPv4, and TCP with timestamps. The driver does not parse them. */

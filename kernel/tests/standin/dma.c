@@ -10,9 +10,6 @@
 
 #include "standin.h"
 
-/* qed's own chain allocator, which needs nothing else of qed. */
-#include "qed_chain.c"
-
 static int buffers;
 module_param(buffers, int, 0444);
 MODULE_PARM_DESC(buffers, "Coherent buffers that are allocated");
@@ -69,15 +66,25 @@ static void free_buffer(struct device *device, size_t size, void *buffer,
 	free_pages_exact(buffer, size);
 }
 
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 19, 0)
+static dma_addr_t map_phys(struct device *device, phys_addr_t address, size_t size,
+			   enum dma_data_direction direction, unsigned long attrs)
+{
+	return address;
+}
+#define SINGLE_MAPPINGS	.map_phys = map_phys, .unmap_phys = unmap_single
+#else
 static dma_addr_t map_page(struct device *device, struct page *page,
 			   unsigned long offset, size_t size,
 			   enum dma_data_direction direction, unsigned long attrs)
 {
 	return page_to_phys(page) + offset;
 }
+#define SINGLE_MAPPINGS	.map_page = map_page, .unmap_page = unmap_single
+#endif
 
-static void unmap_page(struct device *device, dma_addr_t address, size_t size,
-		       enum dma_data_direction direction, unsigned long attrs)
+static void unmap_single(struct device *device, dma_addr_t address, size_t size,
+			 enum dma_data_direction direction, unsigned long attrs)
 {
 }
 
@@ -104,8 +111,7 @@ static void unmap_sg(struct device *device, struct scatterlist *list, int entrie
 const struct dma_map_ops standin_dma_ops = {
 	.alloc = alloc_buffer,
 	.free = free_buffer,
-	.map_page = map_page,
-	.unmap_page = unmap_page,
+	SINGLE_MAPPINGS,
 	.map_sg = map_sg,
 	.unmap_sg = unmap_sg,
 };

@@ -10,31 +10,26 @@
 
 static void deliver(struct adapter *adapter, const struct message *event)
 {
-	struct regpair handle;
+	union event_ring_data data;
 
 	if (standin_text(event, "interrupt")) {
 		generic_handle_irq_safe(adapter->vector.vector);
-	} else if (standin_text(event, "affiliated")) {
-		DMA_REGPAIR_LE(handle, standin_number(event, "handle"));
-		adapter->events.affiliated_event(adapter->events.context,
-						 standin_number(event, "affiliated"),
-						 &handle);
+	} else if (standin_text(event, "syn")) {
+		standin_ll2_receive_syn(adapter, standin_text(event, "syn"));
 	} else {
-		standin_cm_event(adapter, event);
+		DMA_REGPAIR_LE(data.rdma_data.async_handle, standin_number(event, "handle"));
+		adapter->async_event(to_hwfn(adapter), standin_number(event, "opcode"), 0, &data,
+				     standin_number(event, "code"));
 	}
 }
 
-/*
- * Delivers all that is pending, with bottom halves off as in qed's tasklet.
- * Destroying an object ends with this: on the adapter its events and the
- * completion of its destruction share a queue, and qedr relies on that order.
- */
-void standin_events_deliver(struct adapter *adapter)
+/* Delivers the @most oldest events, with bottom halves off as in qed's tasklet. */
+void standin_events_deliver(struct adapter *adapter, u64 most)
 {
 	struct message event;
 
 	mutex_lock(&adapter->event_lock);
-	while (!standin_call(adapter, &event, "next_event")) {
+	while (most-- && !standin_call(adapter, &event, "next_event")) {
 		local_bh_disable();
 		deliver(adapter, &event);
 		local_bh_enable();
@@ -46,7 +41,10 @@ static void poll(struct work_struct *work)
 {
 	struct adapter *adapter = container_of(work, struct adapter, poll.work);
 
-	standin_events_deliver(adapter);
+	standin_events_deliver(adapter, U64_MAX);
+	local_bh_disable();
+	standin_ll2_complete(adapter);
+	local_bh_enable();
 	schedule_delayed_work(&adapter->poll, msecs_to_jiffies(10));
 }
 

@@ -8,11 +8,11 @@
 
 #include "standin.h"
 
-bool standin_iwarp;
+static bool standin_iwarp;
 module_param_named(iwarp, standin_iwarp, bool, 0444);
 MODULE_PARM_DESC(iwarp, "Speak iWARP rather than RoCE");
 
-bool standin_dpm = true;
+static bool standin_dpm = true;
 module_param_named(dpm, standin_dpm, bool, 0444);
 MODULE_PARM_DESC(dpm, "Let userspace use DPM");
 
@@ -78,6 +78,7 @@ static int probe(struct pci_dev *pdev, const struct pci_device_id *id)
 {
 	struct device *device = &pdev->dev;
 	struct adapter *adapter;
+	struct message reply;
 	int rc;
 
 	adapter = devm_kzalloc(device, sizeof(*adapter), GFP_KERNEL);
@@ -92,17 +93,17 @@ static int probe(struct pci_dev *pdev, const struct pci_device_id *id)
 		return rc;
 	adapter->mailbox = devm_kzalloc(device, MESSAGE_SIZE, GFP_KERNEL);
 	adapter->mailbox_register = pcim_iomap(pdev, MAILBOX_BAR, 0);
-	adapter->doorbells =
-		devm_ioremap_wc(device, pci_resource_start(pdev, DOORBELL_BAR),
-				pci_resource_len(pdev, DOORBELL_BAR));
-	if (!adapter->mailbox || !adapter->mailbox_register || !adapter->doorbells)
+	if (!adapter->mailbox || !adapter->mailbox_register)
 		return -ENOMEM;
 
-	rc = standin_call(adapter, NULL, "probe iwarp=%d dpm=%d",
+	rc = standin_call(adapter, &reply, "probe iwarp=%d dpm=%d",
 			  standin_iwarp, standin_dpm);
 	if (rc)
 		return rc;
-	rc = add_netdev(adapter, list_count_nodes(&adapters));
+	rc = add_netdev(adapter, standin_number(&reply, "index"));
+	if (rc)
+		return rc;
+	rc = standin_chip_init(adapter, &reply);
 	if (rc)
 		return rc;
 	rc = standin_events_start(adapter);
@@ -121,9 +122,10 @@ static void remove(struct pci_dev *pdev)
 	list_del(&adapter->link);
 	set_dma_ops(&pdev->dev, NULL);
 	standin_events_stop(adapter);
+	qed_rdma_info_free(to_hwfn(adapter));
 	if (list_empty(&adapters)) {
 		standin_dma_forget();
-		standin_remove_probe();
+		standin_faults_forget();
 	}
 }
 
@@ -142,5 +144,5 @@ static struct pci_driver standin = {
 };
 module_pci_driver(standin);
 
-MODULE_DESCRIPTION("Stand-in for qed and qede, for testing qedr in QEMU");
+MODULE_DESCRIPTION("qed's RDMA code on a stand-in for the chip, for testing in QEMU");
 MODULE_LICENSE("Dual BSD/GPL");

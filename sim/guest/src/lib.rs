@@ -34,6 +34,11 @@ impl Message {
         self.optional(key)?.with_context(|| format!("no {key} in: {}", self.0))
     }
 
+    /// The bytes that `key` has in hexadecimal.
+    pub fn bytes(&self, key: &str) -> Result<Vec<u8>> {
+        Ok(hex::decode(self.get::<String>(key)?)?)
+    }
+
     /// Whether `key` is there and is not 0.
     pub fn flag(&self, key: &str) -> Result<bool> {
         Ok(self.optional::<u8>(key)?.is_some_and(|value| value != 0))

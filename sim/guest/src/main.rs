@@ -3,16 +3,15 @@
 //! The guest's RAM is a file that both processes map, and each adapter is an `x-pci-proxy-dev`.
 //! In the guest, `kernel/tests/standin` drives them.
 
-mod connections;
 mod device;
-mod events;
 mod firmware;
 mod memory;
 mod pci;
 mod proxy;
 
 use anyhow::{Context, Result, bail, ensure};
-use device::{ADAPTERS, Device};
+use device::Device;
+use firmware::ADAPTERS;
 use memory::Memory;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};

@@ -9,21 +9,24 @@ use std::fs::File;
 use std::ops::Range;
 use std::{io, ptr};
 
-/// The size of the guest's pages, and of the firmware's.
-pub const PAGE: u64 = 4096;
+/// The logarithm of the size of the guest's pages, and of firmware's smallest.
+pub const PAGE_LOG: u8 = 12;
+const PAGE: u64 = 1 << PAGE_LOG;
 /// The space of physical addresses.
 pub const PHYSICAL: Space = 0;
 const ENTRY: u64 = size_of::<u64>() as u64;
+/// A space has two logarithms of this many bits below its list's address, which is a page's.
+const LOG_BITS: u8 = PAGE_LOG / 2;
 
-/// The space behind the page list at `address`. A list of two levels has tables of
-/// `1 << table_log` bytes; that number goes in the low bits, which the address doesn't use.
-pub fn page_list(address: u64, table_log: Option<u8>) -> Space {
-    address | u64::from(table_log.unwrap_or(0))
+/// The space behind the list at `address`, of pages of `1 << page_log` bytes. A list of two levels
+/// has tables of `1 << table_log` bytes.
+pub fn page_list(address: u64, page_log: u8, table_log: Option<u8>) -> Space {
+    address | u64::from(page_log) << LOG_BITS | u64::from(table_log.unwrap_or(0))
 }
 
 /// The ring whose `pages` are listed at `address`.
 pub fn ring(address: u64, pages: u16) -> Region {
-    Region::contiguous(page_list(address, None), 0, u64::from(pages) * PAGE)
+    Region::contiguous(page_list(address, PAGE_LOG, None), 0, u64::from(pages) * PAGE)
 }
 
 /// The guest's RAM.
@@ -84,12 +87,13 @@ impl Memory {
         if space == PHYSICAL {
             return Ok(address);
         }
-        let (mut list, mut index) = (space - space % PAGE, address / PAGE);
-        if let table_log @ 1.. = space % PAGE {
+        let page = 1 << ((space % PAGE) >> LOG_BITS);
+        let (mut list, mut index) = (space - space % PAGE, address / page);
+        if let table_log @ 1.. = space % (1 << LOG_BITS) {
             let entries = (1 << table_log) / ENTRY;
             (list, index) = (self.entry(list, index / entries)?, index % entries);
         }
-        Ok(self.entry(list, index)? + address % PAGE)
+        Ok(self.entry(list, index)? + address % page)
     }
 
     /// An entry of a page list. One that qedr never filled in leads nowhere.

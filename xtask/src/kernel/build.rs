@@ -40,14 +40,12 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let config = read_config(sh, &headers)?;
 
     let series = series::read()?;
-    let tree = Tree::new(sh, "user", &source, &series)?;
-    eprintln!("All {} patches apply. Building, which takes about a minute", series.len());
+    let tree = Tree::new(sh, "user", (&source, version(&config)?), series)?;
+    eprintln!("All {} patches apply. Building, which takes about a minute", tree.patches.len());
     let symbols = sh.read_file(headers.join("Module.symvers"))?;
     let inputs = (cache::contents(&tree.root)?, &headers, config, symbols);
     let built = cache::directory("user/build", inputs, |dir| {
-        tree::copy_sources(sh, &tree.root, dir)?;
-        sh.write_file(dir.join("Kbuild"), format!("obj-m := {}/ {}/\n", tree::QED, tree::QEDR))?;
-        kbuild::run(kbuild::make(sh, &headers, &tree, dir)?)
+        kbuild::both_drivers(sh, sh.cmd("make"), &headers, &tree, dir)
     })?;
     check_exports(sh, &built, &headers)?;
 
@@ -81,14 +79,21 @@ fn read_config(sh: &Shell, headers: &Path) -> Result<String> {
     Ok(config)
 }
 
+/// The kernel's version, from the comment at the top of its configuration.
+fn version(config: &str) -> Result<series::Version> {
+    let title = config.lines().find_map(|line| line.strip_suffix(" Kernel Configuration"));
+    series::version(title.and_then(|title| title.rsplit(' ').next()).unwrap_or("the configuration"))
+}
+
 /// Refuses a qed.ko that the kernel's other drivers, such as qede for Ethernet, could not load on.
 fn check_exports(sh: &Shell, built: &Path, headers: &Path) -> Result<()> {
     let expected = kbuild::qed_exports(sh, headers)?;
     for export in kbuild::qed_exports(sh, built)? {
-        // Only qedr uses this one, and it was built here too.
+        // Only qedr uses these, and it was built here too.
         let (symbol, _) = &export;
         ensure!(
-            symbol == "qed_get_rdma_ops" || expected.contains(&export),
+            ["qed_get_rdma_ops", "qed_rdma_read_counters"].contains(&symbol.as_str())
+                || expected.contains(&export),
             "the source is not that of the kernel in {}: the version of {symbol} differs",
             headers.display()
         );

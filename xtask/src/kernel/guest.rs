@@ -15,7 +15,7 @@ use xshell::cmd;
 /// 0x20), ends the guest, so that no later test runs on a broken kernel. A busy host can stall the
 /// guest at any moment, so watchdogs are off, as is the one timer that must be calibrated.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 printk.devkmsg=on printk.time=0 \
-    slab_debug=FZP page_poison=1 oops=panic panic=-1 panic_on_taint=0x20 nosoftlockup \
+    slub_debug=FZP page_poison=1 oops=panic panic=-1 panic_on_taint=0x20 nosoftlockup \
     rcupdate.rcu_cpu_stall_suppress=1 no_timer_check nolapic_timer \
     mitigations=off cryptomgr.notests";
 
@@ -41,7 +41,7 @@ pub struct Guest<'a> {
 }
 
 impl<'a> Guest<'a> {
-    /// A guest whose files and logs are in `target/kernel/TREE/guests/NAME`.
+    /// A guest whose files and logs are in `target/kernel/KERNEL/TREE/guests/NAME`.
     pub fn new(run: &'a Run<'a>, name: &str) -> Result<Self> {
         let dir = cache::empty_directory(&format!("{}/guests/{name}", run.tree.name))?;
         Ok(Self {
@@ -94,7 +94,7 @@ impl<'a> Guest<'a> {
 
     /// Runs one guest, from test number `first` until it stops or hangs.
     fn boot(&self, archive: &Path, first: usize, logs: &Path) -> Result<()> {
-        let (image, memory) = (self.run.kernel.image(), self.memory_mib.to_string());
+        let (image, memory) = (self.run.kernel.image()?, self.memory_mib.to_string());
         let arguments = format!("{KERNEL_ARGUMENTS} first_step={first} {}", self.kernel_arguments);
         let (launcher, extra) = (&self.launcher, &self.qemu_arguments);
         let qemu = cmd!(self.run.sh, "env {launcher...} qemu-system-x86_64 -accel tcg -nic none")

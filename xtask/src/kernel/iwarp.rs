@@ -2,7 +2,7 @@
 
 use super::guest::Guest;
 use super::outcome::Outcome;
-use super::{Run, kbuild};
+use super::{Run, kbuild, tree};
 use crate::workspace;
 use anyhow::Result;
 
@@ -11,7 +11,7 @@ const MODULE: &str = "qed_iwarp_test";
 /// Runs the suite on one tree.
 pub fn run(run: &Run) -> Result<Vec<Outcome>> {
     let source = workspace::root().join("kernel/tests/iwarp");
-    let module = kbuild::modules(run, &source)?.join(format!("{MODULE}.ko"));
+    let module = kbuild::modules(run, &source, tree::QED)?.join(format!("{MODULE}.ko"));
     let mut guest = Guest::new(run, "iwarp")?;
     guest.files.copy(&module, "/test.ko")?;
     for file in run.sh.read_dir(&source)? {

@@ -7,36 +7,59 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use xshell::{Cmd, Shell, cmd};
 
+/// The argument of `make` that turns warnings into errors.
+pub const STRICT: &str = "KCFLAGS=-Werror";
+
 /// Builds the modules of `dir` for the guest, and returns the directory that holds them.
 ///
-/// `dir` is a directory of the tree under test or of this repository. In the latter case its
-/// makefile finds qed's source at `$(QED_SOURCE)`. Warnings are errors. Symbols that qed and qede
-/// export get the CRCs that Debian's have, so that any qedr.ko loads on a stand-in for them.
-pub fn modules(run: &Run, dir: &Path) -> Result<PathBuf> {
+/// `dir` is a directory of the tree under test or of this repository. Its makefile finds the
+/// drivers' source at `$(QED_SOURCE)` and `$(QEDR_SOURCE)`, and uses that of `part`. Warnings are
+/// errors.
+pub fn modules(run: &Run, dir: &Path, part: &str) -> Result<PathBuf> {
+    with_versions(run, dir, part, "")
+}
+
+/// Builds the stand-in in `dir`. What it exports gets the versions that the module `qedr` expects.
+pub fn standin(run: &Run, dir: &Path, qedr: &Path) -> Result<PathBuf> {
+    // This fails for a kernel that has no symbol versions, such as sid's.
+    let dump = cmd!(run.sh, "/sbin/modprobe --dump-modversions {qedr}");
+    let imports = dump.ignore_status().ignore_stderr().read()?;
+    let imports = imports.lines().filter_map(|line| line.split_once('\t'));
+    let of_qed = imports.filter(|(_, symbol)| symbol.starts_with("qed"));
+    let lines: String = of_qed.map(|(crc, symbol)| format!("#SYMVER {symbol} {crc}\n")).collect();
+    with_versions(run, dir, tree::QED, &lines)
+}
+
+/// `versions` are lines in the form that genksyms writes.
+fn with_versions(run: &Run, dir: &Path, part: &str, versions: &str) -> Result<PathBuf> {
     let (sh, tree, headers) = (run.sh, run.tree, run.kernel.headers());
-    let qed = tree.root.join(tree::QED);
-    let mut inputs = vec![cache::contents(dir)?, cache::contents(&tree.root.join(tree::INCLUDE))?];
-    if !dir.starts_with(&tree.root) {
-        inputs.push(cache::contents(&qed)?);
-    }
+    let inputs = [dir, &tree.root.join(tree::INCLUDE), &tree.root.join(part)].map(cache::contents);
+    let inputs = inputs.into_iter().collect::<Result<Vec<_>>>()?;
     let name =
         format!("{}/build/{}", tree.name, dir.file_name().unwrap_or_default().to_string_lossy());
-    cache::directory(&name, (inputs, &headers), |out| {
+    cache::directory(&name, (inputs, &headers, versions), |out| {
         tree::copy_sources(sh, dir, out)?;
-        let crcs = out.join("debian.crcs");
-        let lines = qed_exports(sh, &headers)?
-            .into_iter()
-            .map(|(symbol, crc)| format!("#SYMVER {symbol} {crc}\n"));
-        sh.write_file(&crcs, lines.collect::<String>())?;
+        let given = out.join("versions");
+        sh.write_file(&given, versions)?;
         // Of two lines for one symbol, modpost takes the later.
-        let genksyms = format!("genksyms={{ scripts/genksyms/genksyms; cat {}; }}", crcs.display());
-        let source = format!("QED_SOURCE={}", qed.display());
-        self::run(make(sh, &headers, tree, out)?.args([&genksyms, &source, "KCFLAGS=-Werror"]))
+        let tool = headers.join("scripts/genksyms/genksyms");
+        let genksyms = format!("genksyms={{ {}; cat {}; }}", tool.display(), given.display());
+        let sources = [("QED_SOURCE", tree::QED), ("QEDR_SOURCE", tree::QEDR)]
+            .map(|(name, part)| format!("{name}={}", tree.root.join(part).display()));
+        let make = run.kernel.make(sh).args([&genksyms, STRICT]).args(sources);
+        build(make, &headers, tree, out)
     })
 }
 
-/// The command that builds the modules of `dir` in place, with `tree`'s headers before the kernel's.
-pub fn make<'a>(sh: &'a Shell, headers: &Path, tree: &Tree, dir: &Path) -> Result<Cmd<'a>> {
+/// Builds all of qed and qedr in `dir`, with `make`.
+pub fn both_drivers(sh: &Shell, make: Cmd, headers: &Path, tree: &Tree, dir: &Path) -> Result<()> {
+    tree::copy_sources(sh, &tree.root, dir)?;
+    sh.write_file(dir.join("Kbuild"), format!("obj-m := {}/ {}/\n", tree::QED, tree::QEDR))?;
+    build(make, headers, tree, dir)
+}
+
+/// Builds the modules of `dir` in place, with `tree`'s headers before the kernel's.
+fn build(make: Cmd, headers: &Path, tree: &Tree, dir: &Path) -> Result<()> {
     for path in [headers, dir] {
         let is_plain = |c: char| c.is_alphanumeric() || "/._+-~@".contains(c);
         ensure!(
@@ -48,12 +71,11 @@ pub fn make<'a>(sh: &'a Shell, headers: &Path, tree: &Tree, dir: &Path) -> Resul
     let jobs = std::thread::available_parallelism()?.to_string();
     let includes = format!("NOSTDINC_FLAGS=-nostdinc -I{}/include", tree.root.display());
     // Debugging information and BTF would need pahole, and slow the build.
-    Ok(cmd!(sh, "make --silent -j{jobs} -C {headers} M={dir} {includes} modules")
-        .args(["CONFIG_DEBUG_INFO=", "CONFIG_DEBUG_INFO_BTF_MODULES="]))
-}
-
-/// Runs a command from [`make`], whose own messages say why it failed.
-pub fn run(make: Cmd) -> Result<()> {
+    let make = make
+        .args(["--silent", "--jobs", &jobs, &includes, &format!("M={}", dir.display()), "-C"])
+        .arg(headers)
+        .args(["modules", "CONFIG_DEBUG_INFO=", "CONFIG_DEBUG_INFO_BTF_MODULES="]);
+    // Its own messages say why it failed.
     let status = Command::from(make).status().context("running make")?;
     ensure!(status.success(), "the modules did not build");
     Ok(())

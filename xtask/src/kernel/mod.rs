@@ -11,10 +11,13 @@ mod outcome;
 mod qedr;
 mod series;
 mod series_checks;
+mod series_form;
 mod tree;
 mod verdict;
 mod vm_test;
 
 pub use build::{Options, run};
+#[expect(unused_imports, reason = "no package has modules to boot yet")]
+pub use qedr::boot;
 use vm_test::Run;
-pub use vm_test::{Options as VmTestOptions, run as vm_test};
+pub use vm_test::{Options as VmTestOptions, run as vm_test, test};

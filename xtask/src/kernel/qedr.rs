@@ -1,41 +1,55 @@
-//! The tests of qedr.ko: on `kernel/tests/standin`, with `sim/guest` as the adapters.
+//! The tests of qedr.ko and qed's RDMA code: on `kernel/tests/standin`, with `sim/guest` as the adapters.
 //!
 //! The tests themselves are `kernel/tests/qedr`. This puts their guest together, and makes the two
 //! checks that need the host.
 
+use super::debian::{Kernel, Line};
 use super::guest::Guest;
 use super::outcome::Outcome;
-use super::{Run, kbuild, tree};
+use super::tree::{self, Tree};
+use super::vm_test::{self, Patching};
+use super::{Run, cache, kbuild, series};
 use crate::{apt, workspace};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
 use std::path::Path;
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
-const PACKAGES: &[&str] = &["perftest", "ibverbs-utils", "rdmacm-utils"];
-const PROGRAMS: &[&str] = &["ib_write_bw", "ibv_rc_pingpong", "rping"];
+const PACKAGES: &[&str] = &["perftest", "ibverbs-utils", "iproute2", "libucx-dev", "rdmacm-utils"];
+const PROGRAMS: &[&str] =
+    &["ib_write_bw", "ibv_rc_pingpong", "rping", "ucmatose", "/bin/ip", "rdma"];
 const PROVIDERS: &str = "/usr/lib/x86_64-linux-gnu/libibverbs";
+const UCX_VERBS: &str = "/usr/lib/x86_64-linux-gnu/ucx/libuct_ib.so.0";
 const TESTS: &str = "qedr-guest-tests";
-/// The one test of qed's own RDMA code, which the stand-in replaces for all the others.
-const MODIFY_TEST: (&str, &str) = ("qedr/patch/qed-modify-failure", "left the QP in state");
+/// Benchmarks, which run only when they are named.
+const TIMING: &str = "qedr/timing/";
 
 /// Runs the suite on one tree.
 pub fn run(run: &Run) -> Result<Vec<Outcome>> {
-    apt::ensure(run.sh, PACKAGES)?;
     let built = workspace::build(run.sh)?;
-    let mut guest = guest(run, &built)?;
-
-    let mut symptoms = vec![(MODIFY_TEST.0.to_owned(), MODIFY_TEST.1)];
-    if run.wants(MODIFY_TEST.0) {
-        let module = kbuild::modules(run, &workspace::root().join("kernel/tests/modify"))?;
-        guest.files.copy(&module.join("modify_test.ko"), "/modify_test.ko")?;
-        guest.test(MODIFY_TEST.0, "insmod /modify_test.ko 2>/dev/null")?;
+    let qedr = match run.tree.patches.is_empty() {
+        true => run.kernel.module(run.sh, "qedr")?,
+        false => kbuild::modules(run, &run.tree.root.join(tree::QEDR), tree::QEDR)?.join("qedr.ko"),
+    };
+    let mut guest = guest(run, "qedr", &built, &qedr)?;
+    let consumer = kbuild::modules(run, &test_module("consumer"), tree::QEDR)?;
+    guest.files.copy(&consumer.join("consumer.ko"), "/qedr-modules/consumer.ko")?;
+    add_ucx(run, &guest)?;
+    let is_timed = run.prefixes.iter().any(|prefix| prefix.starts_with(TIMING));
+    if is_timed {
+        guest.memory_mib = 2048;
     }
+
+    // The simulator plays 6.12, with no patch or with all.
+    let is_simulated =
+        run.kernel.line == Line::Linux6_12 && (run.is_patched || run.tree.patches.is_empty());
     let list = cmd!(run.sh, "{built}/{TESTS} --list").output()?.stdout;
-    for (name, symptom) in std::str::from_utf8(&list)?.lines().filter_map(|l| l.split_once('\t')) {
-        // The simulator plays the unpatched driver.
-        if !(name.ends_with("/answers") && run.is_patched) {
-            guest.test(&format!("qedr/{name}"), &format!("{TESTS} {name}"))?;
-            symptoms.push((format!("qedr/{name}"), symptom));
+    let mut symptoms = Vec::new();
+    for (test, symptom) in std::str::from_utf8(&list)?.lines().filter_map(|l| l.split_once('\t')) {
+        let name = format!("qedr/{test}");
+        if is_timed || !name.starts_with(TIMING) {
+            guest.test(&name, &format!("{TESTS} {test}"))?;
+            symptoms.push((name, symptom));
         }
     }
 
@@ -43,7 +57,11 @@ pub fn run(run: &Run) -> Result<Vec<Outcome>> {
     let checks: Vec<_> = outcomes
         .iter()
         .filter_map(|outcome| match &outcome.failure {
-            None if outcome.name.ends_with("/answers") => {
+            None if outcome.name.starts_with(TIMING) => {
+                print!("{} on {}:\n{}", outcome.name, run.tree.name, outcome.output);
+                None
+            }
+            None if is_simulated && outcome.name.ends_with("/answers") => {
                 let name = format!("{}/same-as-simulator", outcome.name);
                 Some(Outcome::of_check(&name, compare_answers(run, &built, outcome)))
             }
@@ -59,21 +77,56 @@ pub fn run(run: &Run) -> Result<Vec<Outcome>> {
     Ok(outcomes)
 }
 
-/// A guest with the RDMA core, the driver, both providers and the programs.
-fn guest<'a>(run: &'a Run, built: &Path) -> Result<Guest<'a>> {
-    let mut guest = Guest::new(run, "qedr")?;
-    guest.launcher = vec![built.join("qedr-guest").into()];
-    guest.setup = "ip link set lo up".into();
-    let files = &mut guest.files;
-    files.load("rdma_ucm")?;
+/// Boots Debian's kernel of `line`, such as `6.1`, loads `qedr_ko` with two RoCE adapters, and returns
+/// what `script` prints. qed is the stand-in, built from that kernel's source.
+#[allow(dead_code, reason = "no package has modules to boot yet")]
+pub fn boot(
+    sh: &Shell,
+    line: &str,
+    qedr_ko: &Path,
+    with_patched_qed: bool,
+    script: &str,
+) -> Result<String> {
+    apt::ensure(sh, vm_test::PACKAGES)?;
+    let kernel = &Kernel::fetch(sh, Line::from_str(line, false).map_err(|why| anyhow!(why))?)?;
+    let patching = if with_patched_qed { Patching::Patched } else { Patching::Unpatched };
+    let (name, patches) = patching.select(&series::read()?);
+    let tree = &Tree::of(sh, kernel, &format!("boot-{name}"), patches)?;
+    let run = Run { sh, kernel, tree, is_patched: with_patched_qed, prefixes: &[String::new()] };
+    let mut guest = guest(&run, "boot", &workspace::build(sh)?, qedr_ko)?;
+    guest.test("boot", &format!("{TESTS} --load\n{script}"))?;
+    let Outcome { failure, output, console, .. } = guest.run()?.pop().context("it ran nothing")?;
+    ensure!(failure.is_none(), "{}\n{output}{console}", failure.unwrap_or_default());
+    Ok(output)
+}
 
-    let standin = kbuild::modules(run, &workspace::root().join("kernel/tests/standin"))?;
-    files.copy(&standin.join("qed_standin.ko"), "/qedr-modules/qed_standin.ko")?;
-    let qedr = match run.tree.name.as_str() {
-        "unpatched" => run.kernel.module(run.sh, "qedr")?,
-        _ => kbuild::modules(run, &run.tree.root.join(tree::QEDR))?.join("qedr.ko"),
-    };
-    files.copy(&qedr, "/qedr-modules/qedr.ko")?;
+/// Adds the program that closes UCX's endpoints, and the transport that UCX loads for it.
+fn add_ucx(run: &Run, guest: &Guest) -> Result<()> {
+    let source = run.sh.read_file(test_module("ucx").join("close.c"))?;
+    let program = cache::directory("ucx", &source, |dir| {
+        qedr_cc::build(&source, &["-Wall", "-Werror", "-luct", "-lucs"], &dir.join("ucx-close"));
+        Ok(())
+    })?;
+    guest.files.program(program.join("ucx-close"))?;
+    guest.files.copy_linked(Path::new(UCX_VERBS), UCX_VERBS)
+}
+
+fn test_module(name: &str) -> std::path::PathBuf {
+    workspace::root().join("kernel/tests").join(name)
+}
+
+/// A guest with the RDMA core, the drivers, both providers and the programs.
+fn guest<'a>(run: &'a Run, name: &str, built: &Path, qedr: &Path) -> Result<Guest<'a>> {
+    apt::ensure(run.sh, PACKAGES)?;
+    let mut guest = Guest::new(run, name)?;
+    guest.launcher = vec![built.join("qedr-guest").into()];
+    guest.setup = format!("{TESTS} --prepare");
+    let files = &mut guest.files;
+    ["rdma_ucm", "8021q"].iter().try_for_each(|module| files.load(module))?;
+
+    let standin = kbuild::standin(run, &test_module("standin"), qedr)?;
+    files.copy(&standin.join("qed.ko"), "/qedr-modules/qed.ko")?;
+    files.copy(qedr, "/qedr-modules/qedr.ko")?;
 
     let installed = run.sh.read_dir(PROVIDERS)?;
     let suffix =
@@ -110,9 +163,12 @@ fn compare_answers(run: &Run, built: &Path, real: &Outcome) -> Result<()> {
     let options = [("/iwarp/", "--iwarp"), ("/no-dpm/", "--no-dpm")];
     let options =
         options.iter().filter(|(part, _)| real.name.contains(part)).map(|&(_, flag)| flag);
-    let simulated =
-        cmd!(run.sh, "{built}/qedr-sim run --quiet {options...} -- {built}/{TESTS} --answers")
-            .read()?;
+    let kernel = if run.is_patched { &["--kernel", "patched"][..] } else { &[] };
+    let simulated = cmd!(
+        run.sh,
+        "{built}/qedr-sim run --quiet {options...} {kernel...} -- {built}/{TESTS} --answers"
+    )
+    .read()?;
     let [real, simulated] =
         [&real.output, &simulated].map(|text| text.trim().lines().collect::<Vec<_>>());
     let differences: Vec<_> = std::iter::zip(&real, &simulated)

@@ -1,7 +1,8 @@
 //! A private copy of the drivers' source, with patches applied.
 
 use super::cache;
-use super::series::Patch;
+use super::debian::Kernel;
+use super::series::{self, Patch, Version};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
@@ -17,16 +18,29 @@ pub const PARTS: [&str; 3] = [QED, QEDR, INCLUDE];
 
 /// The [`PARTS`] of a kernel source.
 pub struct Tree {
-    /// `unpatched`, `patched`, or `first-N` for the first N patches.
+    /// Its directory under `target/kernel`, such as `6.12/patched`.
     pub name: String,
     /// The top directory.
     pub root: PathBuf,
+    /// The patches that it has.
+    pub patches: Vec<Patch>,
 }
 
 impl Tree {
+    /// The drivers of one of Debian's kernels.
+    pub fn of(sh: &Shell, kernel: &Kernel, name: &str, patches: Vec<Patch>) -> Result<Self> {
+        let name = format!("{}/{name}", kernel.line.name());
+        Self::new(sh, &name, (&kernel.source(), kernel.version), patches)
+    }
+
     /// Copies the drivers from `source`, a directory or a tarball, and applies `patches` without
     /// fuzz. `source` is only read.
-    pub fn new(sh: &Shell, name: &str, source: &Path, patches: &[Patch]) -> Result<Self> {
+    pub fn new(
+        sh: &Shell,
+        name: &str,
+        (source, version): (&Path, Version),
+        patches: Vec<Patch>,
+    ) -> Result<Self> {
         let root = cache::empty_directory(&format!("{name}/source"))?;
         let copied = if source.is_dir() {
             PARTS.iter().try_for_each(|part| copy_sources(sh, &source.join(part), &root.join(part)))
@@ -34,10 +48,10 @@ impl Tree {
             extract(sh, source, &root, &[])
         };
         copied.with_context(|| format!("{} is not a kernel's source", source.display()))?;
-        for patch in patches {
-            apply(sh, &root, patch, source)?;
+        for file in patches.iter().flat_map(|patch| patch.files_for(version)) {
+            apply(sh, &root, file, source)?;
         }
-        Ok(Self { name: name.into(), root })
+        Ok(Self { name: name.into(), root, patches })
     }
 }
 
@@ -66,16 +80,15 @@ pub fn copy_sources(sh: &Shell, from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-fn apply(sh: &Shell, root: &Path, patch: &Patch, source: &Path) -> Result<()> {
-    let path = patch.path();
+fn apply(sh: &Shell, root: &Path, file: &str, source: &Path) -> Result<()> {
+    let path = series::directory().join(file);
     let output = cmd!(sh, "patch -p1 --fuzz=0 --forward --batch -d {root} -i {path}")
         .args(["--no-backup-if-mismatch", "--reject-file=-"])
         .ignore_status()
         .output()?;
     ensure!(
         output.status.success(),
-        "{} does not apply to {}; nothing was changed\n{}",
-        patch.name,
+        "{file} does not apply to {}; nothing was changed\n{}",
         source.display(),
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim_end()
     );

@@ -4,22 +4,23 @@
 use super::outcome::Outcome;
 use super::series::Patch;
 
-/// A report on `outcomes`, and whether each is right for a tree with the first `applied` patches.
+/// A report on `outcomes`, and whether each is right for a tree with the `applied` patches.
 /// A patch's test that was `asked` for and has no outcome is wrong too.
 pub fn judge(
     outcomes: &[Outcome],
     series: &[Patch],
-    applied: usize,
+    applied: &[Patch],
     asked: impl Fn(&str) -> bool,
 ) -> (String, Vec<bool>) {
     let mut lines = Vec::new();
     for Outcome { name, failure, output, console } in outcomes {
-        let lacking = series[applied..].iter().find(|patch| patch.tests.contains(name));
+        let lacking =
+            series.iter().find(|patch| patch.tests.contains(name) && !applied.contains(patch));
         lines.push(match (failure, lacking) {
             (None, None) => (true, format!("passes       {name}")),
             (Some(why), Some(_)) => (true, format!("needs patch  {name}: {why}")),
             (None, Some(patch)) => {
-                (false, format!("WRONG        {name} passes without {}", patch.name))
+                (false, format!("WRONG        {name} passes without {}", patch.file))
             }
             (Some(why), None) => (false, format!("WRONG        {name}: {why}\n{output}{console}")),
         });
@@ -27,7 +28,7 @@ pub fn judge(
     for patch in series {
         for test in patch.tests.iter().filter(|test| asked(test)) {
             if outcomes.iter().all(|outcome| outcome.name != *test) {
-                lines.push((false, format!("WRONG        {test}, of {}, did not run", patch.name)));
+                lines.push((false, format!("WRONG        {test}, of {}, did not run", patch.file)));
             }
         }
     }
@@ -40,11 +41,19 @@ mod tests {
     use anyhow::anyhow;
 
     fn verdicts(results: &[(&str, bool)], applied: usize) -> Vec<bool> {
-        let series = [Patch { name: "a.patch".into(), tests: vec!["tied".into()] }];
+        let series = [Patch {
+            file: "a.patch".into(),
+            needs_qed: false,
+            tests: vec!["tied".into()],
+            backports: Vec::new(),
+        }];
         let outcome = |&(name, passes): &(&str, bool)| {
             Outcome::of_check(name, if passes { Ok(()) } else { Err(anyhow!("no")) })
         };
-        judge(&results.iter().map(outcome).collect::<Vec<_>>(), &series, applied, |_| true).1
+        judge(&results.iter().map(outcome).collect::<Vec<_>>(), &series, &series[..applied], |_| {
+            true
+        })
+        .1
     }
 
     #[test]

@@ -19,6 +19,9 @@ const NO_HANDLE: u32 = 4000;
 
 /// Prints them all.
 pub fn print() -> Result<()> {
+    for list in ["class/infiniband/qedr0/patches", "module/qed/parameters/patches"] {
+        show(list, read_sysfs(list));
+    }
     contexts()?;
     let basics = Basics::new()?;
     attributes(&basics.device);
@@ -36,6 +39,10 @@ fn show<T: Debug>(what: &str, result: io::Result<T>) {
         Ok(value) => println!("{what}: {value:?}"),
         Err(error) => println!("{what}: {error}"),
     }
+}
+
+fn read_sysfs(file: &str) -> io::Result<String> {
+    fs::read_to_string(format!("{}/{file}", env::var("SYSFS_PATH").unwrap_or("/sys".into())))
 }
 
 fn contexts() -> Result<()> {
@@ -191,13 +198,13 @@ fn qps(basics: &Basics) -> Result<()> {
 /// Takes one QP through its states, with wrong turns on the way, and queries it after each step.
 fn states(basics: &Basics) -> Result<()> {
     let qp = basics.create_qp(|_, _| ())?.0;
-    let sysfs = env::var("SYSFS_PATH").unwrap_or("/sys".into());
-    let gid = fs::read_to_string(format!("{sysfs}/class/infiniband/qedr0/ports/1/gids/0"))?;
+    let gid = read_sysfs("class/infiniband/qedr0/ports/1/gids/0")?;
     let dgid = gid.trim().parse::<Ipv6Addr>()?.octets();
     let step = |state: u32, attr_mask, what: &str, change: fn(&mut ib_uverbs_modify_qp)| {
         let dest = ib_uverbs_qp_dest {
             dgid,
             hop_limit: 64,
+            sl: 5,
             is_global: 1,
             port_num: 1,
             ..Default::default()
@@ -248,6 +255,10 @@ fn states(basics: &Basics) -> Result<()> {
     step(IBV_QPS_ERR, 0, "", |_| ());
     step(IBV_QPS_RTS, 0, ", from the error state", |_| ());
     step(IBV_QPS_RESET, 0, "", |_| ());
+    // On RoCE the number comes free by an event, which any ramrod's completion follows.
+    basics.device.create_cq(1, &basics.page, |_, _| ())?;
+    let next = basics.create_qp(|_, _| ())?.0;
+    show("the next QP has the number of one that was reset", Ok(next.qpn == qp.qpn));
     show("query no QP", query_qp(&basics.device, NO_HANDLE));
     Ok(())
 }
@@ -319,7 +330,7 @@ fn xrc(basics @ Basics { device, .. }: &Basics) -> Result<()> {
     show("XRC receive QP", Ok(qp_values(target)));
 
     for (what, cq_handle) in [("XRC SRQ", basics.cq), ("XRC SRQ with no CQ", NO_HANDLE)] {
-        let srq = basics.create_xrc_srq::<CreateSrqResponse>(xrcd_handle, cq_handle);
+        let srq = basics.create_xrc_srq(xrcd_handle, cq_handle);
         show(what, srq.map(|(srq, _)| (srq.max_wr, srq.max_sge, srq.srqn)));
     }
     show("close an XRC domain in use", device.tell(IB_USER_VERBS_CMD_CLOSE_XRCD, xrcd_handle));
@@ -343,7 +354,7 @@ fn destruction(basics @ Basics { device, pd, cq, .. }: &Basics) -> Result<()> {
 
     let (pd, mr) = (device.alloc_pd()?, reg_mr(basics, |_| ())?.mr_handle);
     let cq = device.create_cq(1, &basics.page, |_, _| ())?.0.cq_handle;
-    let qp_handle = basics.create_qp(|_, _| ())?.0.qp_handle;
+    let ib_uverbs_create_qp_resp { qp_handle, qpn, .. } = basics.create_qp(|_, _| ())?.0;
     for time in ["once", "twice"] {
         show(&format!("free a PD {time}"), device.tell(IB_USER_VERBS_CMD_DEALLOC_PD, pd));
         show(&format!("deregister an MR {time}"), device.tell(IB_USER_VERBS_CMD_DEREG_MR, mr));
@@ -352,5 +363,8 @@ fn destruction(basics @ Basics { device, pd, cq, .. }: &Basics) -> Result<()> {
         let result = device.ask(IB_USER_VERBS_CMD_DESTROY_QP, request);
         show::<ib_uverbs_destroy_qp_resp>(&format!("destroy a QP {time}"), result);
     }
+    device.create_cq(1, &basics.page, |_, _| ())?;
+    let next = basics.create_qp(|_, _| ())?.0;
+    show("the next QP has the number of one that was never used", Ok(next.qpn == qpn));
     Ok(())
 }

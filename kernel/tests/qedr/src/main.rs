@@ -2,14 +2,16 @@
 //!
 //! `--list` prints their names, each followed by a tab and the symptom that it shows on a driver
 //! without its patch. `--answers` prints the kernel's answers to a series of commands, and runs
-//! under `qedr-sim` as well.
+//! under `qedr-sim` as well. `--prepare` runs once after each boot. `--load` only loads the driver.
 
 mod answers;
 mod memory;
+mod network;
 mod pair;
 mod patches;
 mod programs;
 mod rig;
+mod timing;
 mod uverbs;
 mod verbs;
 
@@ -41,8 +43,10 @@ fn tests() -> Vec<Test> {
         }
         add(format!("{protocol}/qedrctl-check"), base, programs::qedrctl_check);
     }
+    add("iwarp/ipv6".into(), Setup::IWARP, programs::over_ipv6);
     add("iwarp/no-listener".into(), Setup::IWARP, programs::no_listener);
-    add("iwarp/reject".into(), Setup::IWARP, patches::events::reject);
+    add("iwarp/reject".into(), Setup::IWARP, patches::connections::reject);
+    add("timing/reg-mr".into(), Setup::ROCE, timing::reg_mr);
     tests.extend(patches::TESTS.iter().map(|&(name, setup, body, symptom)| Test {
         name: format!("patch/{name}"),
         setup,
@@ -77,6 +81,8 @@ fn supervise(test: &Test) -> Result<ExitCode> {
 fn run(arguments: &[&str]) -> Result<ExitCode> {
     match *arguments {
         ["--list"] => tests().iter().for_each(|test| println!("{}\t{}", test.name, test.symptom)),
+        ["--prepare"] => network::prepare()?,
+        ["--load"] => Rig { setup: Setup::ROCE }.load()?,
         ["--answers"] => answers::print()?,
         ["--body", name] => {
             let Test { setup, body, .. } = find(name)?;
@@ -85,7 +91,7 @@ fn run(arguments: &[&str]) -> Result<ExitCode> {
             body(&rig).inspect_err(|_| rig.check_complaints().unwrap_or_else(report))?;
         }
         [name] => return supervise(&find(name)?),
-        _ => bail!("usage: qedr-guest-tests --list | --answers | NAME"),
+        _ => bail!("usage: qedr-guest-tests --list | --prepare | --load | --answers | NAME"),
     }
     Ok(ExitCode::SUCCESS)
 }

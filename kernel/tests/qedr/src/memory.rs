@@ -2,13 +2,17 @@
 
 use anyhow::{Result, ensure};
 use memmap2::{MmapOptions, MmapRaw};
+use qedr_verbs::{Mr, Pd};
 use rustix::fs::{MemfdFlags, memfd_create};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 /// The size of a page.
 pub const PAGE: usize = 4096;
+/// The size of a huge page.
+pub const HUGE_PAGE: usize = 2 << 20;
 /// How often [`Pages::repeating`] repeats.
 pub const PERIOD: usize = 1 << 20;
 
@@ -19,6 +23,17 @@ impl Pages {
     /// `count` pages.
     pub fn new(count: usize) -> Result<Self> {
         Ok(Self(MmapOptions::new().len(count * PAGE).map_anon()?.into()))
+    }
+
+    /// `count` huge pages.
+    pub fn huge(count: usize) -> Result<Self> {
+        Self::reserve_huge(count)?;
+        Ok(Self(MmapOptions::new().len(count * HUGE_PAGE).huge(None).map_anon()?.into()))
+    }
+
+    /// Sets how many huge pages the guest keeps.
+    pub fn reserve_huge(count: usize) -> Result<()> {
+        Ok(fs::write("/proc/sys/vm/nr_hugepages", count.to_string())?)
     }
 
     /// `count` pages that show the same [`PERIOD`] bytes over and over, so that a huge ring or
@@ -34,6 +49,21 @@ impl Pages {
             ensure!(mapped != libc::MAP_FAILED, io::Error::last_os_error());
         }
         Ok(pages)
+    }
+
+    /// Registers these bytes, at their own address.
+    pub fn register(&self, pd: &Pd, range: Range<usize>, access: u32) -> qedr_verbs::Result<Mr> {
+        assert!(range.end <= self.0.len());
+        let start = self.start().wrapping_add(range.start);
+        // SAFETY: the kernel pins the pages, and no reference to them is ever made.
+        unsafe { pd.reg_mr(start, range.len(), start.addr() as u64, access) }
+    }
+
+    /// A copy of these bytes.
+    pub fn read(&self, range: Range<usize>) -> Vec<u8> {
+        assert!(range.end <= self.0.len());
+        // SAFETY: each offset is inside the mapping.
+        range.map(|offset| unsafe { self.start().add(offset).read_volatile() }).collect()
     }
 
     /// The first byte.

@@ -1,9 +1,9 @@
 //! The guest's adapters as nodes and pairs, and waiting for what they must do.
 
-use crate::rig::ADDRESSES;
+use crate::network::ADDRESSES;
 use anyhow::{Context as _, Result, ensure};
 use qedr_verbs::pair::{Node, Pair, Port, Setup, Side, cap};
-use qedr_verbs::{AsyncEvent, Link, Object, Resource, SendWr, Wc, sys::*};
+use qedr_verbs::{AsyncEvent, Context, Link, Object, Resource, SendWr, Wc, sys::*};
 use std::time::{Duration, Instant};
 
 /// The size of each node's buffer: several pages, so that a transfer walks a page list.
@@ -70,16 +70,24 @@ impl Expect for Side {
     }
 
     fn expect_event<T: Resource>(&self, kind: ibv_event_type, object: &Object<T>) -> Result<()> {
-        // Destroying anything makes the stand-in deliver what is pending, so no wait is needed.
-        drop(self.context.create_cq(1, None)?);
-        let mut events = Vec::new();
-        while let Some(event) = self.context.async_event(Duration::ZERO)? {
-            events.push(event);
-        }
+        let events = events(&self.context)?;
         let expected = AsyncEvent { kind, element: object.raw().addr() };
         ensure!(events.contains(&expected), "event {kind} did not come; there were {events:?}");
         Ok(())
     }
+}
+
+/// Waits until the driver has seen every event that firmware has raised. Those share a queue with
+/// the completions of ramrods, so making a CQ does it.
+pub fn deliver_events(context: &Context) -> Result<()> {
+    Ok(context.create_cq(1, None).map(drop)?)
+}
+
+/// Takes the asynchronous events that the adapter has raised so far.
+pub fn events(context: &Context) -> Result<Vec<AsyncEvent>> {
+    deliver_events(context)?;
+    let next = || context.async_event(Duration::ZERO).transpose();
+    Ok(std::iter::from_fn(next).collect::<Result<_, _>>()?)
 }
 
 /// `len` bytes that differ for each `seed`, and from page to page.

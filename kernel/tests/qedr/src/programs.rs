@@ -1,24 +1,26 @@
 //! Unmodified programs, with a server on `qedr1` and a client on `qedr0`.
 
+use crate::network::{ADDRESSES, IPV6_ADDRESSES};
 use crate::pair::wait_for;
-use crate::rig::{ADDRESSES, Rig};
-use anyhow::{Result, bail, ensure};
+use crate::rig::{self, Rig};
+use anyhow::{Context, Result, bail, ensure};
 use std::fs;
-use std::process::{Child, Command};
+use std::process::Child;
 
 /// Where the programs that use TCP meet, over the loopback interface.
 const PORT: u16 = 18515;
 
 /// A program that is ended if the test gives up on it.
-struct Running(Child, String);
+pub struct Running(Child, String);
 
 impl Running {
-    fn start(command: String) -> Result<Self> {
-        let mut words = command.split(' ');
-        Ok(Self(Command::new(words.next().unwrap_or_default()).args(words).spawn()?, command))
+    /// Starts it.
+    pub fn start(line: String) -> Result<Self> {
+        Ok(Self(rig::command(&line).spawn()?, line))
     }
 
-    fn finish(mut self) -> Result<()> {
+    /// Waits for it, and checks that it succeeded.
+    pub fn finish(mut self) -> Result<()> {
         let status = self.0.wait()?;
         ensure!(status.success(), "{}: {status}", self.1);
         Ok(())
@@ -32,26 +34,34 @@ impl Drop for Running {
     }
 }
 
-/// `rping` on iWARP; `ibv_rc_pingpong -c` and `ib_write_bw` on RoCE.
+/// `ib_write_bw`, and `rping` on iWARP or `ibv_rc_pingpong -c` on RoCE.
 pub fn move_data(rig: &Rig) -> Result<()> {
+    let write_bw = "ib_write_bw -F -s 65536 -n 20";
     if rig.setup.iwarp {
-        let [client, server] = ADDRESSES;
-        let rping = format!("rping -V -C 5 -S 1000 -a {server}");
-        return session(
-            rig,
-            &format!("{rping} -s"),
-            &format!("{rping} -c -I {client}"),
-            2 * 5 * 1000,
-        );
+        rping(rig, ADDRESSES[0], ADDRESSES[1])?;
+        let write_bw = format!("{write_bw} -R -p {PORT} -d");
+        let client = format!("{write_bw} qedr0 {}", ADDRESSES[1]);
+        return session(rig, &format!("{write_bw} qedr1"), &client, 20 * 65536);
     }
-    for (program, bytes) in [
-        ("ibv_rc_pingpong -c -g 0 -s 8192 -n 10 -r 10", 2 * 10 * 8192),
-        ("ib_write_bw -F -x 0 -s 65536 -n 20", 20 * 65536),
-    ] {
-        let program = format!("{program} -p {PORT} -d");
-        session(rig, &format!("{program} qedr1"), &format!("{program} qedr0 127.0.0.1"), bytes)?;
-    }
-    Ok(())
+    over_tcp(rig, "ibv_rc_pingpong -c -g 0 -s 8192 -n 10 -r 10", 2 * 10 * 8192)?;
+    over_tcp(rig, &format!("{write_bw} -x 0"), 20 * 65536)
+}
+
+/// `rping` between IPv6 addresses.
+pub fn over_ipv6(rig: &Rig) -> Result<()> {
+    rping(rig, IPV6_ADDRESSES[0], IPV6_ADDRESSES[1])
+}
+
+/// `rping`, which checks its data.
+pub fn rping(rig: &Rig, client: &str, server: &str) -> Result<()> {
+    let rping = format!("rping -V -C 5 -S 1000 -a {server}");
+    session(rig, &format!("{rping} -s"), &format!("{rping} -c -I {client}"), 2 * 5 * 1000)
+}
+
+/// A program whose two ends meet over TCP.
+fn over_tcp(rig: &Rig, program: &str, bytes: u64) -> Result<()> {
+    let program = format!("{program} -p {PORT} -d");
+    session(rig, &format!("{program} qedr1"), &format!("{program} qedr0 127.0.0.1"), bytes)
 }
 
 /// Runs both ends, and checks that the adapters carried at least `bytes`.
@@ -71,7 +81,7 @@ fn session(rig: &Rig, server: &str, client: &str, bytes: u64) -> Result<()> {
 
 fn is_listening(rig: &Rig) -> Result<bool> {
     if rig.setup.iwarp {
-        return Ok(rig.latest("listen").is_ok());
+        return Ok(rig::output("rdma resource show cm_id")?.contains("LISTEN"));
     }
     let sockets = fs::read_to_string("/proc/net/tcp")?;
     Ok(sockets.contains(&format!(":{PORT:04X} 00000000:0000 0A")))
@@ -89,7 +99,7 @@ pub fn qedrctl_check(rig: &Rig) -> Result<()> {
 /// A connection to a port where nobody listens fails, and leaves nothing behind.
 pub fn no_listener(rig: &Rig) -> Result<()> {
     let result = Running::start(format!("rping -c -C 1 -a {}", ADDRESSES[1]))?.finish();
-    rig.latest("connect")?;
+    rig.latest("transmit").context("qed gave no SYN back")?;
     ensure!(result.is_err(), "rping connected to nobody");
     Ok(())
 }

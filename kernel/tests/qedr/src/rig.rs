@@ -1,19 +1,16 @@
 //! Loads the driver around a test, watches the device, and checks that nothing is left over.
 
-use crate::pair::wait_for;
+use crate::network;
 use anyhow::{Context, Result, ensure};
 use qedr_guest::Message;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-const STANDIN: &str = "/sys/module/qed_standin/parameters";
+const STANDIN: &str = "/sys/module/qed/parameters";
 const MAILBOX: &str = "/sys/class/net/eth0/device/mailbox";
 /// Put there with the modules, and only in the guest.
 const MODULES: &str = "/qedr-modules";
-/// The interfaces' addresses on iWARP: loopback ones, in their IPv6 form. For 127.0.0.0/8 itself
-/// and for ::1, rdma_cm takes a shortcut that needs a partition key, which iWARP doesn't have.
-pub const ADDRESSES: [&str; 2] = ["::ffff:127.0.0.1", "::ffff:127.0.0.2"];
 
 /// A test's body.
 pub type Body = fn(&Rig) -> Result<()>;
@@ -68,18 +65,28 @@ pub struct Rig {
     pub setup: Setup,
 }
 
-fn execute(command: &str) -> Result<()> {
-    let mut words = command.split(' ');
-    let status = Command::new(words.next().unwrap_or_default()).args(words).status()?;
-    ensure!(status.success(), "{command}: {status}");
-    Ok(())
+/// The program and arguments in `line`, which has a space between each two.
+pub fn command(line: &str) -> Command {
+    let mut words = line.split(' ');
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words);
+    command
 }
 
-/// Whether no IPv6 address is still tentative, which is flag 0x40 in the fifth column.
-fn addresses_are_ready() -> Result<bool> {
-    let table = fs::read_to_string("/proc/net/if_inet6")?;
-    let mut flags = table.lines().filter_map(|line| line.split_whitespace().nth(4));
-    Ok(flags.all(|flags| u8::from_str_radix(flags, 16).is_ok_and(|flags| flags & 0x40 == 0)))
+/// Runs a program, which must succeed, and returns what it printed.
+pub fn output(line: &str) -> Result<String> {
+    let output = command(line).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "{line}: {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Runs a program, which must succeed.
+pub fn execute(line: &str) -> Result<()> {
+    output(line).map(drop)
+}
+
+fn parameter(name: &str) -> Result<u64> {
+    Ok(fs::read_to_string(Path::new(STANDIN).join(name))?.trim().parse()?)
 }
 
 impl Rig {
@@ -87,34 +94,42 @@ impl Rig {
     pub fn load(&self) -> Result<()> {
         let setup = self.setup;
         ensure!(Path::new(MODULES).exists(), "this runs only in the guest: cargo xtask vm-test");
-        for module in ["qedr", "qed_standin"] {
+        for module in ["consumer", "qedr", "qed"] {
             if Path::new("/sys/module").join(module).exists() {
                 execute(&format!("rmmod {module}"))?;
             }
         }
         let (iwarp, dpm) = (u8::from(setup.iwarp), u8::from(setup.dpm));
-        execute(&format!("insmod {MODULES}/qed_standin.ko iwarp={iwarp} dpm={dpm}"))?;
+        execute(&format!("insmod {MODULES}/qed.ko iwarp={iwarp} dpm={dpm}"))?;
         // RoCE goes by the link-local GIDs, which need no address.
         if setup.iwarp {
-            for (index, address) in ADDRESSES.iter().enumerate() {
-                execute(&format!("ip address add {address}/128 dev eth{index}"))?;
-            }
-            wait_for("the addresses", || Ok(addresses_are_ready()?.then_some(())))?;
+            network::connect_ports()?;
         }
+        self.load_qedr()
+    }
+
+    /// Loads qedr, which adds both devices.
+    pub fn load_qedr(&self) -> Result<()> {
         execute(&format!("insmod {MODULES}/qedr.ko"))
+    }
+
+    /// Has the kernel consumer's module do what `parameter` says while `work` runs.
+    pub fn with_consumer<T>(&self, parameter: &str, work: impl FnOnce() -> T) -> Result<T> {
+        execute(&format!("insmod {MODULES}/consumer.ko {parameter}"))?;
+        let result = work();
+        execute("rmmod consumer").map(|()| result)
     }
 
     /// Unloads qedr, and checks that nothing is left and that the device has no complaint.
     pub fn unload(&self) -> Result<()> {
         execute("rmmod qedr")?;
-        let dma =
-            |name| anyhow::Ok(fs::read_to_string(Path::new(STANDIN).join(name))?.trim().parse()?);
-        let twice: u64 = dma("bad_frees")?;
+        let twice: u64 = parameter("bad_frees")?;
         ensure!(twice == 0, "DMA buffers freed twice: {twice}");
         for (leak, count, what) in [
-            (Leak::Buffers, dma("buffers")?, "DMA buffers leaked"),
-            (Leak::Mappings, dma("mappings")?, "umems still mapped"),
+            (Leak::Buffers, parameter("buffers")?, "DMA buffers leaked"),
+            (Leak::Mappings, parameter("mappings")?, "umems still mapped"),
             (Leak::Objects, self.counter("objects")?, "firmware objects leaked"),
+            (Leak::Objects, parameter("numbers")?, "of qed's numbers leaked"),
             (Leak::Records, self.counter("records")?, "recovery records leaked"),
         ] {
             ensure!(count == 0 || self.setup.overlooked == Some(leak), "{what}: {count}");
@@ -140,7 +155,7 @@ impl Rig {
         self.call("counters")?.get(name)
     }
 
-    /// The arguments of qedr's latest call of this name.
+    /// The fields of the latest ramrod or other call of this name.
     pub fn latest(&self, call: &str) -> Result<Message> {
         self.call(&format!("latest call={call}"))
     }
@@ -150,13 +165,23 @@ impl Rig {
         self.call(&format!("fail call={call} after={after}")).map(drop)
     }
 
+    /// How many buffers of coherent DMA memory there are.
+    pub fn buffers(&self) -> Result<u64> {
+        parameter("buffers")
+    }
+
+    /// Sets one of the stand-in's parameters.
+    pub fn set_parameter(&self, name: &str, value: u32) -> Result<()> {
+        Ok(fs::write(Path::new(STANDIN).join(name), value.to_string())?)
+    }
+
     /// Fails the `nth` allocation of coherent DMA memory from now, counting from 1.
     pub fn fail_allocation(&self, nth: u32) -> Result<()> {
-        Ok(fs::write(Path::new(STANDIN).join("fail_allocation"), nth.to_string())?)
+        self.set_parameter("fail_allocation", nth)
     }
 
     /// Fails the `nth` of qedr's requests for an mmap offset from now, counting from 1.
     pub fn fail_mmap_entry(&self, nth: u32) -> Result<()> {
-        Ok(fs::write(Path::new(STANDIN).join("fail_mmap_entry"), nth.to_string())?)
+        self.set_parameter("fail_mmap_entry", nth)
     }
 }

@@ -5,7 +5,7 @@ use kernel_abi::*;
 pub use qedr_verbs::uverbs::ALL_CONTEXT_FLAGS;
 use qedr_verbs::{sys::*, uverbs};
 use std::fs::File;
-use std::io;
+use std::{io, ptr};
 use zerocopy::{Immutable, IntoBytes};
 
 /// An address at which nothing is mapped.
@@ -152,13 +152,8 @@ impl Basics {
         self.device.command(IB_USER_VERBS_CMD_CREATE_SRQ, core, driver)
     }
 
-    /// An XRC SRQ, with room in the response for a `Driver`.
-    pub fn create_xrc_srq<Driver: Default>(
-        &self,
-        xrcd_handle: u32,
-        cq_handle: u32,
-    ) -> Response<ib_uverbs_create_srq_resp, Driver> {
-        let request = ib_uverbs_create_xsrq {
+    fn xrc_srq(&self, xrcd_handle: u32, cq_handle: u32) -> ib_uverbs_create_xsrq {
+        ib_uverbs_create_xsrq {
             srq_type: IBV_SRQT_XRC,
             pd_handle: self.pd,
             max_wr: 16,
@@ -166,8 +161,30 @@ impl Basics {
             xrcd_handle,
             cq_handle,
             ..Default::default()
-        };
-        self.device.command(IB_USER_VERBS_CMD_CREATE_XSRQ, request, self.srq_memory())
+        }
+    }
+
+    /// An XRC SRQ.
+    pub fn create_xrc_srq(
+        &self,
+        xrcd: u32,
+        cq: u32,
+    ) -> Response<ib_uverbs_create_srq_resp, CreateSrqResponse> {
+        self.device.command(
+            IB_USER_VERBS_CMD_CREATE_XSRQ,
+            self.xrc_srq(xrcd, cq),
+            self.srq_memory(),
+        )
+    }
+
+    /// Asks for an XRC SRQ, with the response at an address where nothing is mapped.
+    pub fn create_xrc_srq_unanswerably(&self, xrcd: u32) -> io::Result<()> {
+        let len = size_of::<(ib_uverbs_create_srq_resp, CreateSrqResponse)>();
+        let nowhere = ptr::without_provenance_mut(UNMAPPED.try_into().expect("it is low"));
+        let request = (self.xrc_srq(xrcd, self.cq), self.srq_memory());
+        let response = ptr::slice_from_raw_parts_mut(nowhere, len);
+        // SAFETY: both types are the kernel's, and there is nothing for it to overwrite.
+        unsafe { uverbs::send(&self.device.0, IB_USER_VERBS_CMD_CREATE_XSRQ, request, response) }
     }
 
     /// An SRQ's size and limit.

@@ -12,8 +12,9 @@ pub fn everything(rig: &Rig) -> Result<()> {
     bursts(rig, &pair).context("DPM")?;
     transfers(&pair).context("RC")?;
     interrupt(&pair).context("completion events")?;
-    shared_receives().context("SRQ")?;
+    deliver(&self::pair(Setup { transport: Transport::Srq, ..small() })?, 7).context("SRQ")?;
     if !rig.setup.iwarp {
+        srq_limit().context("the SRQ's limit")?;
         atomics(&pair).context("atomics")?;
         xrc().context("XRC")?;
     }
@@ -91,7 +92,8 @@ fn deliver(Pair { a, b, .. }: &Pair, id: u8) -> Result<()> {
     Ok(())
 }
 
-fn shared_receives() -> Result<()> {
+/// An SRQ falls below its limit, and its owner is told.
+pub fn srq_limit() -> Result<()> {
     let pair = pair(Setup { transport: Transport::Srq, ..small() })?;
     let srq = pair.b.srq.as_ref().context("there is no SRQ")?;
     srq.set_limit(2)?;

@@ -5,8 +5,7 @@ use crate::memory::{PAGE, Pages};
 use crate::pair::{node, small};
 use crate::rig::Rig;
 use crate::uverbs::{Basics, Device, UNMAPPED};
-use anyhow::{Context, Result, bail, ensure};
-use qedr_verbs::Link;
+use anyhow::{Result, ensure};
 
 const CQES_PER_PAGE: usize = PAGE / 32;
 
@@ -51,7 +50,7 @@ pub fn largest_cq(rig: &Rig) -> Result<()> {
 /// Checks the latest CQ that the firmware was asked for, and returns its number of entries.
 fn cq_fits_its_pages(rig: &Rig) -> Result<usize> {
     let call = rig.latest("create_cq")?;
-    let (entries, pages): (usize, usize) = (call.get("entries")?, call.get("pages")?);
+    let (entries, pages): (usize, usize) = (call.get("max_cqes")?, call.get("pbl_num_pages")?);
     let fits = entries < pages * CQES_PER_PAGE;
     ensure!(fits, "the firmware was told of {entries} entries in {pages} pages");
     Ok(entries)
@@ -106,27 +105,33 @@ pub fn srq_query(_: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// An XRC SRQ whose response has no room for its number is destroyed as an XRC SRQ.
-pub fn xrc_srq_undone(rig: &Rig) -> Result<()> {
+/// With pages of 16 KiB, firmware is told of the 4 KiB that each entry of the list stands for.
+pub fn srq_page_size(rig: &Rig) -> Result<()> {
     let basics = Basics::new()?;
-    let result = basics.create_xrc_srq::<()>(basics.device.open_xrcd()?, basics.cq);
-    refused("an SRQ with no room for its number", libc::EFAULT, result)?;
-    ensure!(rig.latest("destroy_srq")?.get::<u8>("xrc")? == 1, "it was destroyed as a plain SRQ");
+    rig.with_consumer("large_pages", || basics.create_srq(|_, _| ()))??;
+    let ramrod = rig.latest("create_srq")?;
+    let (pages, size): (u64, u64) = (ramrod.get("pages_in_srq_pbl")?, ramrod.get("page_size")?);
+    ensure!(pages * size == basics.page.size(), "the firmware was told of pages of {size} bytes");
     Ok(())
 }
 
-/// A move to RTR that the firmware fails can be made again.
-pub fn modify_again(rig: &Rig) -> Result<()> {
-    let (side, link) = (node(0, small())?, Link::default());
-    let (qp, gid) = (side.spec().create()?.0, side.context.query_gid(1, 0)?);
-    qp.to_init(1, &link)?;
-    rig.fail("modify_qp", 0)?;
-    match qp.to_rtr(1, 0, gid, qp.number(), &link) {
-        Err(error) if error.errno == libc::EIO => {}
-        other => bail!("the first attempt gave {other:?}"),
-    }
-    qp.to_rtr(1, 0, gid, qp.number(), &link).context("the second attempt")?;
-    Ok(qp.to_rts(&link)?)
+/// An XRC SRQ whose number can't be written to the response gives that number back.
+pub fn xrc_srq_undone(rig: &Rig) -> Result<()> {
+    let basics = Basics::new()?;
+    let xrcd = basics.device.open_xrcd()?;
+    let result = basics.create_xrc_srq_unanswerably(xrcd);
+    refused("an SRQ with no response", libc::EFAULT, result)?;
+    let number: u16 = rig.latest("destroy_srq")?.get("srq_idx")?;
+    let (_, next) = basics.create_xrc_srq(xrcd, basics.cq)?;
+    ensure!(next.srq_id == number, "the number {number} was lost");
+    Ok(())
+}
+
+/// A kernel consumer's iWARP QP on an SRQ leaves no recovery record, which the rig checks.
+pub fn kernel_srq_doorbell(rig: &Rig) -> Result<()> {
+    rig.with_consumer("qp_on_srq", || ())?;
+    ensure!(rig.latest("create_qp")?.flag("srq_flg")?, "the QP had no SRQ");
+    Ok(())
 }
 
 /// An iWARP QP on an SRQ has one recovery record, its SQ's.

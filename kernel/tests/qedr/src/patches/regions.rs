@@ -1,6 +1,6 @@
 //! Registering memory.
 
-use crate::memory::{self, PAGE, PERIOD, Pages};
+use crate::memory::{self, HUGE_PAGE, PAGE, PERIOD, Pages};
 use crate::pair::{Expect, node, pair, pattern, small};
 use crate::rig::Rig;
 use anyhow::{Context, Result, bail, ensure};
@@ -30,22 +30,74 @@ fn write_and_read(Pair { a, .. }: &Pair, target: Remote, len: usize) -> Result<V
     Ok(bytes)
 }
 
+/// Pages whose list has two levels, and how many tables that takes: one above 17 of 512 entries.
+const TWO_LEVELS: (usize, u32) = (8200, 18);
+
 /// Memory runs out partway through the spare copy of a two-level list, which qedr can do without.
 pub fn partial_list(rig: &Rig) -> Result<()> {
-    // One table for the top level, and 17 of 512 entries below it.
-    let (count, tables) = (8200, 18);
+    let (count, tables) = TWO_LEVELS;
     let (pages, pair) = (Pages::repeating(count)?, pair(small())?);
     rig.fail_allocation(tables + 3)?;
-    // SAFETY: the pages outlive the region, and no reference to them exists.
-    let mr =
-        unsafe { pair.b.pd.reg_mr(pages.start(), count * PAGE, pages.address(), FULL_ACCESS) }?;
+    let mr = pages.register(&pair.b.pd, 0..count * PAGE, FULL_ACCESS)?;
+    rig.fail_allocation(0)?;
 
     let offset = (count - 1) * PAGE;
     let target = Remote { addr: pages.address() + offset as u64, rkey: mr.rkey() };
     let bytes = write_and_read(&pair, target, 8)?;
-    // SAFETY: the offset is inside the mapping, and the adapter has finished.
-    let arrived = unsafe { pages.start().add(offset % PERIOD).cast::<[u8; 8]>().read_volatile() };
-    ensure!(arrived[..] == bytes, "the write missed the region's last page");
+    let arrived = pages.read(offset % PERIOD..offset % PERIOD + 8);
+    ensure!(arrived == bytes, "the write missed the region's last page");
+    Ok(())
+}
+
+/// A region has one page list. Memory that runs out partway through it fails the registration.
+pub fn no_spare_list(rig: &Rig) -> Result<()> {
+    let (count, tables) = TWO_LEVELS;
+    let (pages, node) = (Pages::repeating(count)?, node(0, small())?);
+    let register = || pages.register(&node.pd, 0..count * PAGE, FULL_ACCESS);
+    let before = rig.buffers()?;
+    let _region = register()?;
+    let lists = (rig.buffers()? - before).div_ceil(tables.into());
+    ensure!(lists == 1, "the region has {lists} page lists");
+    rig.fail_allocation(3)?;
+    let errno = register().err().map(|error| error.errno);
+    ensure!(errno == Some(libc::ENOMEM), "with half a list, the registration gave {errno:?}");
+    Ok(())
+}
+
+/// A region that starts and ends inside huge pages is listed by those, and reaches the right bytes.
+pub fn huge_pages(rig: &Rig) -> Result<()> {
+    let (pages, pair) = (Pages::huge(3)?, pair(small())?);
+    let range = 5 * PAGE + 100..3 * HUGE_PAGE - 100;
+    let mr = pages.register(&pair.b.pd, range.clone(), FULL_ACCESS)?;
+    let size = PAGE << rig.latest("register_mr")?.get::<u8>("page_size_log")?;
+    // Three that happen to be contiguous may count as part of a larger page still.
+    ensure!(size >= HUGE_PAGE, "the firmware was told of pages of {size} bytes");
+    for at in [range.start, HUGE_PAGE - 500, 2 * HUGE_PAGE - 500, range.end - 1000] {
+        let target = Remote { addr: pages.address() + at as u64, rkey: mr.rkey() };
+        let bytes = write_and_read(&pair, target, 1000)?;
+        ensure!(pages.read(at..at + 1000) == bytes, "the write to offset {at:#x} went astray");
+    }
+    Ok(())
+}
+
+/// Firmware says that a region is in use: once, twice, and then for longer than qed tries.
+pub fn busy(rig: &Rig) -> Result<()> {
+    let (node, pages) = (node(0, small())?, Pages::new(1)?);
+    let before = (rig.counter("objects")?, pinned_kib()?);
+    for (times, drains) in [(1, 0), (2, 1), (3, 2)] {
+        let region = pages.register(&node.pd, 0..PAGE, FULL_ACCESS)?;
+        let tid = region.lkey() >> 8;
+        rig.call(&format!("busy_region times={times}"))?;
+        let kept = region.destroy().err();
+        let named: u32 = rig.latest("deregister_mr")?.get("itid")?;
+        ensure!(named == tid, "for TID {tid}, the firmware was told to deregister TID {named}");
+        let errno = kept.as_ref().map(|(_, error)| error.errno);
+        ensure!(errno == (times == 3).then_some(libc::EBUSY), "{times} refusals gave {errno:?}");
+        ensure!(rig.counter("drains")? == drains, "{times} refusals took the wrong drains");
+        ensure!(kept.is_none() || pinned_kib()? > before.1, "a region in use was unpinned");
+        drop(kept);
+        ensure!((rig.counter("objects")?, pinned_kib()?) == before, "the region is still there");
+    }
     Ok(())
 }
 
@@ -56,12 +108,9 @@ pub fn no_list(rig: &Rig) -> Result<()> {
     registration_fails(&side, libc::ENOMEM)
 }
 
-/// Each of the firmware's two calls fails.
 fn firmware_refuses(rig: &Rig, side: &Node) -> Result<()> {
-    ["alloc_tid", "register_tid"].iter().try_for_each(|call| {
-        rig.fail(call, 0)?;
-        registration_fails(side, libc::EIO)
-    })
+    rig.fail("register_mr", 0)?;
+    registration_fails(side, libc::EIO)
 }
 
 fn pinned_kib() -> Result<u64> {
@@ -117,7 +166,7 @@ pub fn dma_buf(rig: &Rig) -> Result<()> {
 
     let errno = |len| register(len).err().map(|error| error.errno);
     ensure!(errno(8 * PAGE) == Some(libc::EINVAL), "a region may go past the buffer's end");
-    rig.fail("register_tid", 0)?;
+    rig.fail("register_mr", 0)?;
     ensure!(errno(len) == Some(libc::EIO), "the firmware's refusal was lost");
     Ok(())
 }
