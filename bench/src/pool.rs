@@ -32,7 +32,7 @@ impl Launch<'_> {
             .args(["run", "--quiet", "--plain-doorbells", "--provider"])
             .arg(provider)
             // Unpatched qed leaks the number of a QP that is destroyed unused.
-            .args(["--kernel", "patched"])
+            .args(["--kernel", "patched", "--max-qps", "16384"])
             .args(iwarp.then_some("--iwarp"))
             .args([OsStr::new("--"), bench.as_os_str(), OsStr::new("--worker")])
             .env_remove("QEDR_RS_COALESCE")
