@@ -5,10 +5,12 @@ use crate::hw::dpm::WORDS_PER_FLUSH;
 use crate::io::doorbell::Region;
 use crate::io::memory::{Allocator, ForkCalls, Memory};
 use crate::patches;
+use crate::ud;
 use crate::windows::Windows;
 use kernel_abi::{AllocContextRequest, AllocContextResponse, context_flags, dpm_flags};
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use triomphe::Arc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -83,6 +85,7 @@ pub struct Context<'a> {
     pub dpm: Dpm,
     pub doorbells: Region,
     pub windows: Windows,
+    pub ud: Arc<ud::Engine>,
     fork: ForkCalls,
     serials: AtomicU32,
 }
@@ -123,6 +126,7 @@ impl<'a> Context<'a> {
             dpm: Dpm::new(protocol, response),
             windows: Windows::new(&doorbells, windows.into())?,
             doorbells,
+            ud: ud::Engine::new(name)?,
             fork,
             serials: AtomicU32::new(1),
         })

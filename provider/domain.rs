@@ -3,6 +3,7 @@
 use crate::io::memory::Allocator;
 use crate::sync::lock::Threads;
 use crate::sync::users::{Use, Users};
+use crate::ud::Listing;
 
 /// A protection domain, or a parent domain that wraps one.
 pub struct Domain<'a> {
@@ -18,4 +19,13 @@ impl Domain<'_> {
     pub fn plain() -> Self {
         Self { users: Users::default(), threads: Threads::MANY, allocator: None, wraps: None }
     }
+}
+
+/// What a memory region is registered as. `ibv_rereg_mr` replaces it.
+pub struct Registration<'a> {
+    pub iova: u64,
+    pub access: i32,
+    /// `None` for a dma-buf, which has no address to copy to.
+    pub _listing: Option<Listing<'a>>,
+    pub _pd: Use<'a>,
 }

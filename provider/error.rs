@@ -11,12 +11,17 @@ pub struct Errno(NonZero<c_int>);
 pub type Result<T, E = Errno> = std::result::Result<T, E>;
 
 impl Errno {
+    pub const ADDRESS_IN_USE: Self = Self::constant(libc::EADDRINUSE);
+    pub const ADDRESS_UNAVAILABLE: Self = Self::constant(libc::EADDRNOTAVAIL);
     pub const BUSY: Self = Self::constant(libc::EBUSY);
     pub const DEADLOCK: Self = Self::constant(libc::EDEADLK);
     pub const EXISTS: Self = Self::constant(libc::EEXIST);
+    pub const FAULT: Self = Self::constant(libc::EFAULT);
+    pub const INTERRUPTED: Self = Self::constant(libc::EINTR);
     pub const INVALID: Self = Self::constant(libc::EINVAL);
     pub const IO: Self = Self::constant(libc::EIO);
     pub const NO_ENTRY: Self = Self::constant(libc::ENOENT);
+    pub const NO_FAMILY: Self = Self::constant(libc::EAFNOSUPPORT);
     pub const NO_MEMORY: Self = Self::constant(libc::ENOMEM);
     pub const UNSUPPORTED: Self = Self::constant(libc::EOPNOTSUPP);
 
@@ -55,6 +60,12 @@ impl Errno {
 impl From<io::Error> for Errno {
     fn from(error: io::Error) -> Self {
         error.raw_os_error().and_then(NonZero::new).map_or(Self::IO, Self)
+    }
+}
+
+impl From<std::collections::TryReserveError> for Errno {
+    fn from(_: std::collections::TryReserveError) -> Self {
+        Self::NO_MEMORY
     }
 }
 

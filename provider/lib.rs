@@ -2,7 +2,7 @@
 //!
 //! A request travels one way: [`ffi`] turns C's pointers into Rust's types, a [`queue`] checks it
 //! and makes room, [`hw`] encodes it, and [`io`] stores it where the adapter sees it. Completions
-//! come back through [`cq`]. Only `ffi`, `io` and `sync` hold unsafe code.
+//! come back through [`cq`]. UD is software, in [`ud`]. Only `ffi`, `io` and `sync` hold unsafe code.
 //!
 //! The modules stand in layers, and each imports only from the layers above it in this file.
 #![deny(unsafe_code)]
@@ -19,6 +19,8 @@ mod log;
 
 #[allow(unsafe_code)]
 mod sync;
+
+mod ud;
 
 mod domain;
 mod windows;

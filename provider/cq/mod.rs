@@ -7,13 +7,16 @@ mod attachment;
 mod backlog;
 mod changes;
 mod decode;
+mod event_qp;
 mod output;
 mod purge;
 mod sizing;
+mod software;
 mod table;
 
 pub use attachment::Attachment;
 pub use changes::Fate;
+pub use event_qp::EventQp;
 pub use sizing::max_completions;
 pub use table::{QpHandle, Source};
 
@@ -37,6 +40,7 @@ use kernel_abi::{CreateCqRequest, CreateCqResponse};
 use output::Poll;
 use rdma_core_sys::ibv_wc;
 use sizing::CqSize;
+use software::Software;
 use std::mem::MaybeUninit;
 use table::Table;
 
@@ -51,6 +55,7 @@ pub struct Cq<'a> {
     size: CqSize,
     changes: Lock<Changes>,
     pub users: Users,
+    pub software: Software,
     context: &'a Context<'a>,
     _domain: Option<Use<'a>>,
 }
@@ -62,6 +67,8 @@ pub struct Poller {
     ring_after: u64,
     table: Table,
     backlog: Backlog,
+    /// Whether the last poll took UD's completions before the ring's.
+    software_first: bool,
 }
 
 struct CqDoorbell {
@@ -99,6 +106,7 @@ impl<'a> Cq<'a> {
                 ring_after: size.allowance(),
                 table: Table::default(),
                 backlog,
+                software_first: false,
             }),
             attention: Attention::default(),
             cursor: CqCursor::new(ring),
@@ -111,6 +119,7 @@ impl<'a> Cq<'a> {
             size,
             changes: Lock::new(Changes::default()),
             users: Users::default(),
+            software: Software::default(),
             context,
             _domain: domain.map(|domain| domain.users.add()),
         })
@@ -125,7 +134,9 @@ impl<'a> Cq<'a> {
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
         // In this order: a purge raises its reason before it moves the head.
-        self.cursor.is_empty() && !self.attention.is_needed()
+        self.cursor.is_empty()
+            && (!self.attention.is_needed()
+                || self.attention.is_only(Reason::Software) && self.software.inbox.is_idle())
     }
 
     /// Fills the start of `out` with completions, and returns their count.
@@ -189,8 +200,18 @@ impl<'a> Cq<'a> {
         out: &mut [MaybeUninit<ibv_wc>],
         count: usize,
     ) -> usize {
-        let (Ok(more) | Err(more)) = self.poll(Path::Slow, poller, &mut out[count..]);
-        count + more
+        let poll =
+            if self.attention.has(Reason::Software) { Self::poll_both } else { Self::poll_ring };
+        count + poll(self, poller, &mut out[count..])
+    }
+
+    #[inline(never)]
+    fn poll_ring(&self, poller: &mut Poller, out: &mut [MaybeUninit<ibv_wc>]) -> usize {
+        if self.cursor.is_empty() && self.attention.is_only(Reason::Software) {
+            return 0;
+        }
+        let (Ok(count) | Err(count)) = self.poll(Path::Slow, poller, out);
+        count
     }
 
     /// Whether a CQE that completed nothing may be a new queue's, and so is worth another try.
@@ -223,7 +244,12 @@ impl<'a> Cq<'a> {
 
     /// Asks for an event at the next completion of a cqe_type.
     pub fn arm(&self, arm: Arm) -> Result<()> {
-        self.announce(Some(arm)).map(drop)
+        self.announce(Some(arm))?;
+        // After the adapter, which must be armed before UD has it raise an event.
+        match self.attention.has(Reason::Software) {
+            true => self.software.inbox.arm(&self.context.ud, arm),
+            false => Ok(()),
+        }
     }
 
     /// Notes that the event has come, and with it the end of the request.

@@ -102,6 +102,7 @@ unsafe fn release(library: &Library, layout: *mut ContextLayout) {
 /// Neither the context nor anything made in it is used again.
 pub unsafe extern "C" fn free_context(context: Live<ibv_context>) {
     _ = uninterrupted("ibv_close_device", || {
+        context.device().ud.shut_down();
         // SAFETY: the caller's promise.
         unsafe { (&raw mut (*context.layout()).body).drop_in_place() };
         // SAFETY: its body has just gone.
@@ -140,6 +141,12 @@ pub unsafe extern "C" fn query_device_ex(
         attr.max_srq_sge = MAX_SGES.try_into().unwrap_or(0);
         let max_cqe = crate::cq::max_completions(context.device().limits.completions);
         attr.max_cqe = attr.max_cqe.min(max_cqe.try_into().unwrap_or(c_int::MAX));
+        if super::ud::ensure_available(context.device()).is_ok() {
+            // Each membership is a socket, so the true limit is the process's on open files.
+            const GROUPS: c_int = 1024;
+            (attr.max_mcast_grp, attr.max_mcast_qp_attach) = (GROUPS, GROUPS);
+            attr.max_total_mcast_qp_attach = GROUPS;
+        }
         Ok(())
     })
 }

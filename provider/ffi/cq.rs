@@ -72,6 +72,7 @@ pub extern "C" fn create_cq(
 pub unsafe extern "C" fn destroy_cq(cq: Live<ibv_cq>) -> c_int {
     let command = || {
         Errno::BUSY.unless(cq.body().users.are_gone())?;
+        super::ud::events::release(cq)?;
         // SAFETY: the CQ is live.
         unsafe { command!(ibv_cmd_destroy_cq(cq.raw())) }
     };

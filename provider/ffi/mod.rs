@@ -20,6 +20,7 @@ mod ops;
 mod post;
 mod qp;
 mod srq;
+mod ud;
 mod verb;
 mod wr;
 mod xrcd;

@@ -2,11 +2,13 @@
 
 use crate::context::Context;
 use crate::cq::Cq;
-use crate::domain::Domain;
+use crate::domain::{Domain, Registration};
 use crate::error::{Errno, Result};
 use crate::qp::Qp;
 use crate::srq::Srq;
+use crate::sync::lock::Lock;
 use crate::sync::users::{Use, Users};
+use crate::ud::Route;
 use rdma_core_sys::private::*;
 use rdma_core_sys::*;
 use std::ffi::c_void;
@@ -37,7 +39,8 @@ macro_rules! objects {
 objects! {
     ibv_pd => ibv_pd, Domain<'static>;
     ibv_td => ibv_td, Users;
-    ibv_mr => verbs_mr, Use<'static>;
+    ibv_mr => verbs_mr, Lock<Registration<'static>>;
+    ibv_ah => ibv_ah, (Route, Use<'static>);
     ibv_xrcd => verbs_xrcd, ();
     ibv_cq => CqHead, Cq<'static>;
     ibv_cq_ex => CqHead, Cq<'static>;
@@ -53,6 +56,16 @@ pub struct CqHead {
     pub public: ibv_cq_ex,
     /// The completion that an extended poll is at.
     pub current: MaybeUninit<ibv_wc>,
+    pub hidden: Hidden,
+}
+
+/// The kernel's objects behind a CQ's `EventQp`, whose lock covers them.
+pub struct Hidden {
+    /// Its own, as the program's may go before the CQ does.
+    pub pd: Option<Live<ibv_pd>>,
+    pub qp: Option<Live<ibv_qp>>,
+    /// The process that made them.
+    pub pid: u32,
 }
 
 #[repr(C)]
@@ -132,7 +145,15 @@ macro_rules! made_in_a_context {
     )*};
 }
 
-made_in_a_context!(ibv_pd, ibv_td, ibv_qp);
+made_in_a_context!(ibv_cq, ibv_pd, ibv_td, ibv_qp);
+
+impl Live<ibv_pd> {
+    /// The kernel's name for it, which a parent domain shares with its protection domain.
+    pub fn handle(self) -> u32 {
+        // SAFETY: the field was set when the domain was made.
+        unsafe { (*self.raw()).handle }
+    }
+}
 
 /// An object whose head the kernel's commands can fill in, and that has no body yet.
 pub struct Unfinished<T: Object>(NonNull<Layout<T>>);

@@ -1,6 +1,6 @@
 //! The verbs that the provider has, as `struct verbs_context_ops`.
 
-use super::{context, cq, cq_ex, domain, mr, post, qp, srq, xrcd};
+use super::{context, cq, cq_ex, domain, mr, post, qp, srq, ud, xrcd};
 use once_cell::sync::OnceCell;
 use rdma_core_sys::private::{Generation, OPS_ROOM, is_op};
 use std::ffi::c_void;
@@ -24,10 +24,11 @@ pub fn table(generation: &Generation) -> &'static [usize; OPS_ROOM] {
             cq::{cq_event, create_cq, destroy_cq, poll_cq, req_notify_cq}
             cq_ex::{create_cq_ex}
             domain::{alloc_parent_domain, alloc_pd, alloc_td, dealloc_pd, dealloc_td}
-            mr::{dereg_mr, reg_dmabuf_mr, reg_mr}
+            mr::{dereg_mr, reg_dmabuf_mr, reg_mr, rereg_mr}
             post::{post_recv, post_send, post_srq_recv}
             qp::{create_qp, create_qp_ex, destroy_qp, modify_qp, open_qp, query_qp}
             srq::{create_srq, create_srq_ex, destroy_srq, get_srq_num, modify_srq, query_srq}
+            ud::{attach_mcast, create_ah, destroy_ah, detach_mcast}
             xrcd::{close_xrcd, open_xrcd}
         };
         let mut table = [0; OPS_ROOM];

@@ -3,7 +3,7 @@
 use super::library::{command, library};
 use super::object::{Live, Unfinished};
 use super::verb::{creation, destruction, only, snapshot, status};
-use super::wr;
+use super::{ud, wr};
 use crate::context::Protocol;
 use crate::error::{Errno, Result};
 use crate::qp::connected::{Blueprint, Receives};
@@ -15,12 +15,35 @@ use rdma_core_sys::*;
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
+/// Has the kernel create a QP, and fill in `object`.
+///
+/// # Safety
+/// Each object in `attr` that its type of QP uses is live.
+pub unsafe fn create_in_kernel(
+    context: Live<ibv_context>,
+    object: &Unfinished<ibv_qp>,
+    mut attr: ibv_qp_init_attr_ex,
+    driver: CreateQpRequest,
+) -> Result<CreateQpResponse> {
+    let mut request = Command::<ib_uverbs_create_qp, _> { driver, ..Default::default() };
+    let mut response = Response::<ib_uverbs_create_qp_resp, CreateQpResponse>::default();
+    // SAFETY: the caller's promise, and the head is there to be filled in.
+    unsafe {
+        command!(ibv_cmd_create_qp_ex(context.raw(), object.head(), &mut attr; request, response))
+    }?;
+    Ok(response.driver)
+}
+
 /// # Safety
 /// Each object in `attr` that its type of QP uses is null or live.
 unsafe fn create(
     context: Live<ibv_context>,
     mut attr: ibv_qp_init_attr_ex,
 ) -> Result<Live<ibv_qp>> {
+    if attr.qp_type == IBV_QPT_UD {
+        // SAFETY: the caller's promise.
+        return unsafe { ud::qp::create(context, &attr) };
+    }
     let device = context.device();
     let is_xrc = matches!(attr.qp_type, IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV);
     Errno::UNSUPPORTED
@@ -35,17 +58,9 @@ unsafe fn create(
     attr.cap.max_recv_sge = attr.cap.max_recv_sge.min(MAX_SGES_CAP);
 
     let object = Unfinished::<ibv_qp>::new()?;
-    let (public, head) = (object.raw(), object.head());
-    let create = |driver: CreateQpRequest| {
-        let mut attr = attr;
-        let mut request = Command::<ib_uverbs_create_qp, _> { driver, ..Default::default() };
-        let mut response = Response::<ib_uverbs_create_qp_resp, CreateQpResponse>::default();
-        // SAFETY: the objects that it needs are live by now, and the head is there to be filled in.
-        unsafe {
-            command!(ibv_cmd_create_qp_ex(context.raw(), head, &mut attr; request, response))
-        }?;
-        Ok(response.driver)
-    };
+    let public = object.raw();
+    // SAFETY: the objects that it needs are live by the time that this is called.
+    let create = |driver| unsafe { create_in_kernel(context, &object, attr, driver) };
     // SAFETY: the kernel has just created it.
     let undo = || _ = unsafe { command!(ibv_cmd_destroy_qp(public)) };
 
@@ -67,7 +82,8 @@ unsafe fn create(
     };
     let (domain, send_cq, signal_all) = (pd.body(), send_cq.body(), attr.sq_sig_all != 0);
     let blueprint = Blueprint { domain, cap: attr.cap, signal_all, send_cq, receives };
-    Ok(object.finish(blueprint.build(device, create, undo)?))
+    let qp = blueprint.build(device, create, undo)?;
+    Ok(object.finish(qp))
 }
 
 /// # Safety
@@ -123,8 +139,9 @@ pub unsafe extern "C" fn create_qp_ex(
             create(context, ibv_qp_init_attr_ex { comp_mask, send_ops_flags: 0, ..asked })
         }?;
         if asked.comp_mask & SEND_OPS != 0 {
+            let install = if qp.body().ud().is_some() { ud::wr::install } else { wr::install };
             // SAFETY: the application does not have the QP yet, and never will if this fails.
-            unsafe { wr::install(qp, asked.send_ops_flags).inspect_err(|_| _ = destroy_qp(qp)) }?;
+            unsafe { install(qp, asked.send_ops_flags).inspect_err(|_| _ = destroy_qp(qp)) }?;
         }
         // SAFETY: the struct always has this field, for the verb to write to.
         qp.body().report(unsafe { &mut (*attr).cap });
@@ -160,8 +177,11 @@ pub extern "C" fn query_qp(
 ) -> c_int {
     status("ibv_query_qp", || {
         let mut request = Command::<ib_uverbs_query_qp>::default();
-        // SAFETY: the QP is live.
-        unsafe { command!(ibv_cmd_query_qp(qp.raw(), attr, mask, init; request)) }?;
+        match qp.body().ud() {
+            Some(body) => ud::qp::query(qp, body, attr, init),
+            // SAFETY: the QP is live.
+            None => unsafe { command!(ibv_cmd_query_qp(qp.raw(), attr, mask, init; request)) },
+        }?;
         // The kernel knows neither what our rings hold nor, for a user's QP, `sq_sig_all`.
         attr.cap = ibv_qp_cap::default();
         qp.body().report(&mut attr.cap);
@@ -205,6 +225,13 @@ impl Modification for Modify<'_> {
     }
 
     fn command(&self) -> Result<()> {
+        if let Some(qp) = self.qp.body().ud() {
+            return qp.modify(
+                self.attr,
+                self.mask.try_into().map_err(|_| Errno::INVALID)?,
+                &self.qp,
+            );
+        }
         let (attr, mut request) =
             (std::ptr::from_ref(self.attr), Command::<ib_uverbs_modify_qp>::default());
         // SAFETY: the QP is live, and the command only reads the attributes.
@@ -215,6 +242,11 @@ impl Modification for Modify<'_> {
 /// # Safety
 /// The application does not use the QP again, if this succeeds.
 pub unsafe extern "C" fn destroy_qp(qp: Live<ibv_qp>) -> c_int {
-    // SAFETY: the caller's promise, and the QP is live until the command has returned.
-    unsafe { destruction("ibv_destroy_qp", qp, || command!(ibv_cmd_destroy_qp(qp.raw()))) }
+    let command = || match qp.body().ud() {
+        Some(body) => body.detach(),
+        // SAFETY: the QP is live until the command has returned.
+        None => unsafe { command!(ibv_cmd_destroy_qp(qp.raw())) },
+    };
+    // SAFETY: the caller's promise.
+    unsafe { destruction("ibv_destroy_qp", qp, command) }
 }

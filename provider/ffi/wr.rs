@@ -198,7 +198,7 @@ in_batch! {
 
 /// A buffer that the application has passed as inline data, during the call that it passed it to.
 #[repr(transparent)]
-struct InlineBuffer(ibv_data_buf);
+pub struct InlineBuffer(pub ibv_data_buf);
 
 impl Piece for InlineBuffer {
     #[inline(always)]

@@ -6,7 +6,7 @@ use super::pair;
 pub const WINDOW_BYTES: usize = 1024;
 
 /// Which completions make the adapter raise an event: a CQ doorbell's `agg_flags`.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arm {
     Nothing = 0,
     Solicited = 1 << 3,

@@ -1,11 +1,15 @@
 //! Safe wrappers for what Rust can't check: mappings, rings, barriers and system calls.
 
+pub mod address;
 mod barrier;
 pub mod cq_ring;
+pub mod descriptor;
 pub mod doorbell;
 pub mod memory;
 pub mod process;
+pub mod registered;
 pub mod thread;
+pub mod udp;
 pub mod work_ring;
 
 /// The completions that `poll` has written, given room for `room`. It returns their count.

@@ -31,6 +31,8 @@ pub fn write_to(file: Option<&File>, bytes: &[u8]) {
     unsafe { libc::write(fd, bytes.as_ptr().cast(), bytes.len()) };
 }
 
+pub use std::process::id;
+
 pub fn page_size() -> usize {
     // SAFETY: it has no preconditions.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)

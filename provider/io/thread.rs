@@ -63,25 +63,36 @@ pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Starts a detached thread that takes none of the program's signals. It needs no Rust allocation,
-/// and so fails where `std`'s would abort.
-#[allow(dead_code)]
-pub fn spawn(name: &'static CStr, body: fn()) -> Result<()> {
-    extern "C" fn start(body: *mut c_void) -> *mut c_void {
-        // SAFETY: `spawn` passed a `fn()`.
-        let body = unsafe { std::mem::transmute::<*mut c_void, fn()>(body) };
+/// Starts a detached thread that takes none of the program's signals. Without memory it fails, where
+/// `std`'s would abort.
+pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> Result<()> {
+    /// Moves the closure out of its block, and frees that.
+    unsafe fn take<F>(block: *mut c_void) -> F {
+        // SAFETY: `spawn` wrote an `F` there, and it is taken once.
+        unsafe { (block.cast::<F>().read_unaligned(), libc::free(block)).0 }
+    }
+    extern "C" fn start<F: FnOnce()>(block: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` has handed it over.
+        let body = unsafe { take::<F>(block) };
         body();
         null_mut()
     }
+    // SAFETY: any size may be asked for.
+    let block = unsafe { libc::malloc(size_of::<F>().max(1)) };
+    Errno::NO_MEMORY.unless(!block.is_null())?;
+    // SAFETY: the block is new, and has the room.
+    unsafe { block.cast::<F>().write_unaligned(body) };
     let (mut all, mut old, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit(), 0);
     // SAFETY: each set is filled in before it is read. The new thread inherits the full mask.
     Errno::check(unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), old.as_mut_ptr());
-        let code = libc::pthread_create(&mut thread, null(), start, body as *mut c_void);
+        let code = libc::pthread_create(&mut thread, null(), start::<F>, block);
         libc::pthread_sigmask(libc::SIG_SETMASK, old.as_ptr(), null_mut());
         code
-    })?;
+    })
+    // SAFETY: there is no thread to take it.
+    .inspect_err(|_| drop(unsafe { take::<F>(block) }))?;
     // SAFETY: the thread has been neither joined nor detached, so its id is valid.
     unsafe {
         libc::pthread_setname_np(thread, name.as_ptr());

@@ -4,10 +4,12 @@
 #![allow(clippy::cast_possible_truncation, reason = "arbitrary values are cut to size")]
 
 mod completions;
+mod datagrams;
 mod device;
 mod requests;
 
 pub use completions::completions;
+pub use datagrams::datagrams;
 pub use requests::requests;
 
 /// The bytes that make the choices. Zeros follow their end.
@@ -53,6 +55,11 @@ mod tests {
     #[test]
     fn any_cqes_give_the_completions_that_the_model_gives() {
         from_seeds(super::completions);
+    }
+
+    #[test]
+    fn any_datagrams_write_what_the_model_says_and_no_more() {
+        from_seeds(super::datagrams);
     }
 
     #[test]

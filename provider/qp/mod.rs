@@ -1,11 +1,13 @@
 //! Queue pairs. Each is one of its transports, and each transport has a file of its own.
 
 pub mod connected;
+pub mod datagram;
 
 use crate::error::Result;
 use crate::queue::batch::Builder;
 use crate::queue::rq::ReceiveQueue;
 use crate::sync::lock::Lock;
+use crate::ud;
 use connected::{Receiver, Sender};
 use rdma_core_sys::*;
 
@@ -18,6 +20,7 @@ pub enum Qp<'a> {
     XrcSend(Sender<'a>),
     /// XRC's receiving end, which lives in the kernel. Its receives are an SRQ's.
     XrcRecv,
+    Ud(datagram::Datagram),
 }
 
 /// One call of `ibv_modify_qp`.
@@ -26,7 +29,7 @@ pub trait Modification {
     fn state(&self) -> Option<ibv_qp_state>;
     /// Whether its new address is our own port's, if it has one.
     fn is_loopback(&self) -> Option<bool>;
-    /// Has the kernel change its QP.
+    /// Has the kernel change its QP, or else UD.
     fn command(&self) -> Result<()>;
 }
 
@@ -35,7 +38,7 @@ impl<'a> Qp<'a> {
     fn sender(&self) -> Option<&Sender<'a>> {
         match self {
             Self::Rc(sender, _) | Self::XrcSend(sender) => Some(sender),
-            Self::XrcRecv => None,
+            Self::XrcRecv | Self::Ud(_) => None,
         }
     }
 
@@ -50,12 +53,20 @@ impl<'a> Qp<'a> {
     pub fn rq(&self) -> Option<&Lock<ReceiveQueue>> {
         match self {
             Self::Rc(_, receiver) => receiver.rq.as_ref(),
-            Self::XrcSend(_) | Self::XrcRecv => None,
+            Self::XrcSend(_) | Self::XrcRecv | Self::Ud(_) => None,
         }
+    }
+
+    #[inline(always)]
+    pub fn ud(&self) -> Option<&ud::Qp> {
+        if let Self::Ud(datagram) = self { Some(&datagram.qp) } else { None }
     }
 
     /// Fills in the caps of the queues that it has. Programs reuse the others for their next QP.
     pub fn report(&self, cap: &mut ibv_qp_cap) {
+        if let Some(qp) = self.ud() {
+            *cap = qp.cap;
+        }
         let Some(&Sender { cap: granted, .. }) = self.sender() else { return };
         let ibv_qp_cap { max_recv_wr, max_recv_sge, .. } =
             if self.rq().is_some() { granted } else { *cap };
@@ -63,14 +74,15 @@ impl<'a> Qp<'a> {
     }
 
     pub fn signals_all(&self) -> bool {
-        self.sender().is_some_and(|sender| sender.signal_all)
+        matches!(self, Self::Ud(datagram) if datagram.signal_all)
+            || self.sender().is_some_and(|sender| sender.signal_all)
     }
 
     pub fn modify(&self, change: &impl Modification) -> Result<()> {
         match self {
             Self::Rc(sender, receiver) => connected::modify(sender, Some(receiver), change),
             Self::XrcSend(sender) => connected::modify(sender, None, change),
-            Self::XrcRecv => change.command(),
+            Self::XrcRecv | Self::Ud(_) => change.command(),
         }
     }
 }

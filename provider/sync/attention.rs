@@ -12,6 +12,8 @@ pub enum Reason {
     Purge = 1,
     /// CQEs wait in the backlog.
     Backlog = 2,
+    /// A UD QP completes into it.
+    Software = 8,
 }
 
 #[derive(Default)]
@@ -26,6 +28,12 @@ impl Attention {
     #[inline(always)]
     pub fn has(&self, reason: Reason) -> bool {
         self.0.load(Acquire) & reason as u8 != 0
+    }
+
+    /// Whether this reason is raised, and no other.
+    #[inline(always)]
+    pub fn is_only(&self, reason: Reason) -> bool {
+        self.0.load(Acquire) == reason as u8
     }
 
     pub fn raise(&self, reason: Reason) {

@@ -62,6 +62,9 @@ impl Batch<'_> {
         if let Some(srqn) = request.srqn {
             self.set_xrc_srqn(srqn);
         }
+        if let Some(to) = request.destination {
+            wr!(self, wr_set_ud_addr, to.ah, to.qp_num, to.qkey);
+        }
         let fetches = matches!(request.op, Op::Read(_) | Op::CompareSwap(..) | Op::FetchAdd(..));
         match (request.flags & IBV_SEND_INLINE != 0 && !fetches, request.sges.as_slice()) {
             (true, &[piece]) => self.set_inline_data(piece),

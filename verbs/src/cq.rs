@@ -35,6 +35,8 @@ pub struct Wc {
     pub vendor_err: u32,
     /// The local QP.
     pub qp_num: u32,
+    /// On a UD receive, the QP that sent it.
+    pub src_qp: u32,
     /// On success, one of `IBV_WC_SEND` and its like.
     pub opcode: ibv_wc_opcode,
     /// On success, the bytes that were transferred.
@@ -72,7 +74,8 @@ impl From<&ibv_wc> for Wc {
         let either = unsafe { wc.__bindgen_anon_1.imm_data };
         let word = |flag| (flags & flag != 0).then_some(either);
         let (imm, invalidated) = (word(IBV_WC_WITH_IMM).map(u32::from_be), word(IBV_WC_WITH_INV));
-        Self { opcode, byte_len, imm, invalidated, flags, ..common }
+        let src_qp = if flags & IBV_WC_GRH == 0 { 0 } else { wc.src_qp };
+        Self { src_qp, opcode, byte_len, imm, invalidated, flags, ..common }
     }
 }
 
@@ -304,7 +307,7 @@ impl Poll<'_> {
         if wc.status == IBV_WC_SUCCESS {
             (wc.opcode, wc.byte_len, wc.wc_flags) =
                 (self.opcode(), self.byte_len(), self.wc_flags());
-            wc.__bindgen_anon_1.imm_data = self.imm_data();
+            (wc.__bindgen_anon_1.imm_data, wc.src_qp) = (self.imm_data(), self.src_qp());
         }
         Wc::from(&wc)
     }

@@ -22,6 +22,7 @@ mod srq;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transitions;
+mod ud;
 pub mod uverbs;
 
 pub use any_cq::{AnyCq, Interface};
@@ -37,6 +38,7 @@ pub use qp::{ALL_SEND_OPS, Qp, QpSpec};
 pub use rdma_core_sys as sys;
 pub use request::{Op, RecvWr, SendWr};
 pub use srq::Srq;
+pub use ud::{Ah, Destination, GRH_BYTES, MULTICAST_QP, UD_SEND_OPS, gid_of};
 
 #[link(name = "ibverbs")]
 unsafe extern "C" {}

@@ -43,6 +43,7 @@ macro_rules! resources {
 use inline::{ibv_close_xrcd, ibv_dealloc_td};
 
 resources! {
+    ibv_ah: ibv_destroy_ah,
     ibv_context: ibv_close_device,
     ibv_comp_channel: ibv_destroy_comp_channel,
     ibv_cq: ibv_destroy_cq,

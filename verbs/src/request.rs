@@ -2,7 +2,7 @@
 
 use std::{ffi::c_int, ptr::null_mut};
 
-use crate::{Refused, Remote, Sge, sys::*};
+use crate::{Destination, Refused, Remote, Sge, sys::*};
 
 /// What a send-queue request does. Immediate values are in this machine's byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,12 +40,21 @@ pub struct SendWr<'a> {
     pub flags: u32,
     /// On XRC, the SRQ that it is for.
     pub srqn: Option<u32>,
+    /// On UD, where it goes.
+    pub destination: Option<Destination<'a>>,
 }
 
 impl<'a> SendWr<'a> {
     /// A signaled request.
     pub fn new(id: u64, op: Op, sges: impl IntoIterator<Item = Sge<'a>>) -> Self {
-        Self { id, op, sges: sges.into_iter().collect(), flags: IBV_SEND_SIGNALED, srqn: None }
+        Self {
+            id,
+            op,
+            sges: sges.into_iter().collect(),
+            flags: IBV_SEND_SIGNALED,
+            srqn: None,
+            destination: None,
+        }
     }
 
     /// Adds `IBV_SEND_*` flags.
@@ -66,6 +75,11 @@ impl<'a> SendWr<'a> {
     /// Addresses it to an XRC SRQ.
     pub fn to_srq(self, srqn: u32) -> Self {
         Self { srqn: Some(srqn), ..self }
+    }
+
+    /// Addresses it to a UD QP.
+    pub fn to(self, destination: Destination<'a>) -> Self {
+        Self { destination: Some(destination), ..self }
     }
 
     /// The C form, with no successor. It points into `self.sges`.
@@ -94,6 +108,9 @@ impl<'a> SendWr<'a> {
             Op::SendImm(imm) | Op::WriteImm(_, imm) => wr.__bindgen_anon_1.imm_data = imm.to_be(),
             Op::SendInv(rkey) => wr.__bindgen_anon_1.invalidate_rkey = rkey,
             _ => {}
+        }
+        if let Some(to) = self.destination {
+            (wr.wr.ud.ah, wr.wr.ud.remote_qpn, wr.wr.ud.remote_qkey) = (to.ah, to.qp_num, to.qkey);
         }
         if let Op::Write(remote) | Op::WriteImm(remote, _) | Op::Read(remote) = self.op {
             (wr.wr.rdma.remote_addr, wr.wr.rdma.rkey) = (remote.addr, remote.rkey);

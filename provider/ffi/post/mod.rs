@@ -3,7 +3,7 @@
 mod receive;
 mod send;
 
-pub use send::submit;
+pub use send::{InlineSge, submit};
 
 use super::object::Live;
 use crate::error::{Errno, Result};
@@ -45,6 +45,16 @@ trait Target: Sized + 'static {
 
     /// `None` if the object has no such queue.
     fn of(owner: Live<Self::Owner>) -> Option<&'static Lock<Self>>;
+    /// Posts a list to an object that has no such queue: a UD QP, or one that takes none.
+    ///
+    /// # Safety
+    /// Each request of the list is whole, with all that it points to.
+    unsafe fn post_in_software(
+        _: Live<Self::Owner>,
+        first: &Self::Wr,
+    ) -> Result<(), (&Self::Wr, Errno)> {
+        Err((first, Errno::INVALID))
+    }
     /// A request's form, and the request after it.
     fn inspect(wr: &Self::Wr) -> (Form, *mut Self::Wr);
     /// # Safety
@@ -131,7 +141,12 @@ unsafe extern "C" fn list<Q: Target>(
         unsafe { bad.write(std::ptr::from_ref(wr).cast_mut()) };
         error.code()
     };
-    let mut queue = match Q::of(owner).ok_or(Errno::INVALID).and_then(Lock::lock) {
+    let Some(queue) = Q::of(owner) else {
+        // SAFETY: the caller's promise.
+        let posted = unsafe { Q::post_in_software(owner, first) };
+        return posted.map_or_else(|(wr, error)| refuse(wr, error), |()| 0);
+    };
+    let mut queue = match queue.lock() {
         Ok(queue) => queue,
         Err(error) => return refuse(first, error),
     };

@@ -1,8 +1,9 @@
 //! Reads an `ibv_recv_wr` into a QP's receive queue or an SRQ.
 
 use super::{Form, Target};
-use crate::error::Result;
+use crate::error::{Errno, Result};
 use crate::ffi::object::Live;
+use crate::ffi::ud;
 use crate::ffi::verb::array;
 use crate::path::Path;
 use crate::queue::rq::ReceiveQueue;
@@ -11,11 +12,13 @@ use crate::sync::lock::{Guard, Lock};
 use rdma_core_sys::*;
 
 macro_rules! receive_queue {
-    ($queue:ty, |$owner:ident: $type:ty| $lock:expr) => {
+    ($queue:ty, |$owner:ident: $type:ty| $lock:expr $(, $more:item)?) => {
         impl Target for $queue {
             type Owner = $type;
             type Wr = ibv_recv_wr;
             type Added = ();
+
+            $($more)?
 
             #[inline(always)]
             fn of(owner: Live<$type>) -> Option<&'static Lock<Self>> {
@@ -42,5 +45,16 @@ macro_rules! receive_queue {
     };
 }
 
-receive_queue!(ReceiveQueue, |qp: ibv_qp| qp.rq());
+receive_queue!(
+    ReceiveQueue,
+    |qp: ibv_qp| qp.rq(),
+    #[inline(never)]
+    unsafe fn post_in_software(
+        qp: Live<ibv_qp>,
+        first: &ibv_recv_wr,
+    ) -> Result<(), (&ibv_recv_wr, Errno)> {
+        // SAFETY: the caller's promise.
+        unsafe { ud::post::receive(qp.body().ud().ok_or((first, Errno::INVALID))?, first) }
+    }
+);
 receive_queue!(SharedQueue, |srq: ibv_srq| Some(&srq.queue));

@@ -3,6 +3,7 @@
 use super::{Form, Target};
 use crate::error::{Errno, Result};
 use crate::ffi::object::Live;
+use crate::ffi::ud;
 use crate::ffi::verb::array;
 use crate::hw::sq::{Operation, Remote};
 use crate::path::Path;
@@ -15,7 +16,7 @@ use std::ffi::c_int;
 
 /// An SGE of a request with inline data, during the call that posts it.
 #[repr(transparent)]
-struct InlineSge(ibv_sge);
+pub struct InlineSge(ibv_sge);
 
 impl Piece for InlineSge {
     #[inline(always)]
@@ -63,6 +64,15 @@ impl Target for Builder<'static> {
     #[inline(always)]
     fn of(qp: Live<ibv_qp>) -> Option<&'static Lock<Self>> {
         qp.body().sq()
+    }
+
+    #[inline(never)]
+    unsafe fn post_in_software(
+        qp: Live<ibv_qp>,
+        first: &ibv_send_wr,
+    ) -> Result<(), (&ibv_send_wr, Errno)> {
+        // SAFETY: the caller's promise.
+        unsafe { ud::post::send(qp.body().ud().ok_or((first, Errno::INVALID))?, first) }
     }
 
     #[inline(always)]

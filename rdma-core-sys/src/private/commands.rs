@@ -132,5 +132,9 @@ pub type ForkRange = unsafe extern "C" fn(*mut c_void, usize) -> c_int;
 /// `ibv_query_gid`.
 pub type QueryGid = unsafe extern "C" fn(*mut ibv_context, u8, c_int, *mut ibv_gid) -> c_int;
 
+/// `_ibv_query_gid_ex`.
+pub type QueryGidEx =
+    unsafe extern "C" fn(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+
 /// `ibv_qp_to_qp_ex`.
 pub(super) type QpToQpEx = unsafe extern "C" fn(*mut ibv_qp) -> *mut ibv_qp_ex;

@@ -16,6 +16,7 @@ pub struct Library {
     pub dontfork_range: ForkRange,
     pub dofork_range: ForkRange,
     pub query_gid: QueryGid,
+    pub query_gid_ex: QueryGidEx,
 }
 
 /// Why a provider must decline to serve this process.
@@ -139,6 +140,7 @@ impl Library {
                 dontfork_range: handle.function(c"ibv_dontfork_range", c"IBVERBS_1.1")?,
                 dofork_range: handle.function(c"ibv_dofork_range", c"IBVERBS_1.1")?,
                 query_gid: handle.function(c"ibv_query_gid", c"IBVERBS_1.1")?,
+                query_gid_ex: handle.function(c"_ibv_query_gid_ex", c"IBVERBS_1.11")?,
             })
         }
     }

@@ -196,6 +196,7 @@ fn called(release: &Release) -> Vec<(String, Signature)> {
         ("ibv_dontfork_range".to_owned(), signature_of::<ForkRange>()),
         ("ibv_dofork_range".to_owned(), signature_of::<ForkRange>()),
         ("ibv_query_gid".to_owned(), signature_of::<QueryGid>()),
+        ("_ibv_query_gid_ex".to_owned(), signature_of::<QueryGidEx>()),
     ]);
     let has_dmabuf = release.generation.slot("reg_dmabuf_mr").is_some();
     called.extend(has_dmabuf.then(|| ("ibv_cmd_reg_dmabuf_mr".to_owned(), reg_dmabuf_mr)));

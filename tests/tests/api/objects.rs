@@ -30,6 +30,13 @@ fn the_device_and_its_port_read_as_with_stock() {
             }
             // The kernel gets these two limits wrong, and we mend them.
             let device = ibv_device_attr { max_srq_sge: 0, max_cqe: 0, ..device };
+            // Multicast is UD's, and so ours alone.
+            let device = ibv_device_attr {
+                max_mcast_grp: 0,
+                max_mcast_qp_attach: 0,
+                max_total_mcast_qp_attach: 0,
+                ..device
+            };
             format!("{device:?} {:?} {:?}", context.query_port(1), context.query_gid(1, 0))
         });
         assert_eq!(Some(ours), stock.value);

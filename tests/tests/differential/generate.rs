@@ -222,7 +222,7 @@ pub fn request(random: &mut Rng, room: &Room<'_>) -> SendWr<'static> {
     };
     let optional = IBV_SEND_SIGNALED | IBV_SEND_FENCE | IBV_SEND_SOLICITED;
     let flags = random.u32(..) & optional | if inline { IBV_SEND_INLINE } else { 0 };
-    SendWr { id: 0, op, sges, flags, srqn: None }
+    SendWr { id: 0, op, sges, flags, srqn: None, destination: None }
 }
 
 /// Gives a request that will only be flushed the full range of every address, key and length.

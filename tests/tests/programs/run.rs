@@ -154,14 +154,25 @@ fn tcp_listens_on(port: u16) -> bool {
 /// in their command lines stands for a free port.
 pub fn pair(server: &str, client: &str) -> Ran {
     let (port, _claim) = free_port();
-    let start = |line: &str| Program::start(&line.replace("PORT", &port.to_string()));
+    pair_on(port, server, client)
+}
+
+/// The same on a given port, which is safe where that is rdma_cm's or the network is private.
+pub fn pair_on(port: u16, server: &str, client: &str) -> Ran {
+    let [server, client] = [server, client].map(|line| line.replace("PORT", &port.to_string()));
+    pair_when(&server, &client, |control| {
+        control.listening_ports().unwrap().contains(&port) || tcp_listens_on(port)
+    })
+}
+
+/// The same for a server that shows in some other way that it `is_ready`.
+pub fn pair_when(server: &str, client: &str, is_ready: impl Fn(&Control) -> bool) -> Ran {
     measure(|control| {
-        let mut server = start(server);
+        let mut server = Program::start(server);
         wait_for("the server to listen", || {
             assert_eq!(server.try_finish(), None, "the server ended early");
-            let listens = control.listening_ports().unwrap().contains(&port);
-            (listens || tcp_listens_on(port)).then_some(())
+            is_ready(control).then_some(())
         });
-        finish([server, start(client)])
+        finish([server, Program::start(client)])
     })
 }

@@ -104,7 +104,7 @@ fn an_unknown_mask_bit_and_other_qp_types_are_unsupported() {
                 comp_mask: good.comp_mask | IBV_QP_INIT_ATTR_MAX_TSO_HEADER,
                 ..good
             },
-            ibv_qp_init_attr_ex { qp_type: IBV_QPT_UD, ..good },
+            ibv_qp_init_attr_ex { qp_type: IBV_QPT_UC, ..good },
             ibv_qp_init_attr_ex { qp_type: IBV_QPT_UC, ..good },
         ] {
             // SAFETY: every object in `attr` is live.

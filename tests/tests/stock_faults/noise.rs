@@ -38,7 +38,7 @@ fn a_flush() {
 fn probing_for_ud() {
     is_silent_but_for_stock(|| {
         let node = Node::open(0, &Setup::default());
-        QpSpec { kind: IBV_QPT_UD, ..node.spec() }.create().unwrap_err();
+        QpSpec { kind: IBV_QPT_UC, ..node.spec() }.create().unwrap_err();
     });
 }
 
