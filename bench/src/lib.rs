@@ -20,5 +20,6 @@ mod rig;
 mod sender;
 mod step;
 mod threads;
+pub mod ud;
 mod watch;
 pub mod worker;

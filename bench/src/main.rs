@@ -3,14 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use qedr_bench::race::{self, Effort, Results};
-use qedr_bench::{cases, chart, memory, report, worker};
+use qedr_bench::{cases, chart, memory, report, ud, worker};
 use std::path::{Path, PathBuf};
 
 /// Times qedr-rs and stock libqedr side by side: host CPU cost, not adapter throughput
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
-    /// Only the cases whose group or name contains one of these; "Memory" is the table of objects
+    /// Only the cases whose group or name contains one of these; "Memory" and "UD" are tables of their own
     filters: Vec<String>,
     /// Time 40 random shapes from this seed, in place of the usual cases
     #[arg(long, value_name = "SEED")]
@@ -42,7 +42,8 @@ fn main() -> Result<()> {
     };
     cases.retain(|case| is_wanted(&format!("{}: {}", case.group, case.name)));
     let wants_memory = options.random.is_none() && is_wanted("Memory");
-    ensure!(wants_memory || !cases.is_empty(), "no case matches {:?}", options.filters);
+    let wants_ud = options.random.is_none() && is_wanted("UD");
+    ensure!(wants_memory || wants_ud || !cases.is_empty(), "no case matches {:?}", options.filters);
     let effort = match options.quick {
         true => Effort { processes: 1, runs: 21, count: options.count },
         false => Effort { processes: 3, runs: 41, count: true },
@@ -56,6 +57,9 @@ fn main() -> Result<()> {
         let compare = |objects: &[_]| memory::compare(&bench, "rs".as_ref(), false, objects);
         let (examples, sweep) = (compare(&memory::examples())?, compare(&memory::sweep(false))?);
         tables += &report::memory::markdown(&examples, &sweep);
+    }
+    if wants_ud {
+        tables += &ud::markdown(&bench)?;
     }
     print!("{tables}");
     options.publish.map_or(Ok(()), |directory| publish(&results, &tables, &directory))

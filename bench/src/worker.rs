@@ -7,7 +7,7 @@ use crate::fences::Counts;
 use crate::memory::{self, Object};
 use crate::race::median;
 use crate::rig::Rig;
-use crate::{flush, step, threads, watch};
+use crate::{flush, step, threads, ud, watch};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -33,6 +33,8 @@ pub enum Order {
     Flush,
     /// Makes an object: its footprint, unless its size is refused.
     Footprint(Object, Abilities),
+    /// Times a case of UD: the nanoseconds of its control, and its own.
+    Ud(ud::Case),
     /// Starts a thread that does nothing.
     AddThread,
     /// Whether the process has only ever had one thread, as glibc sees it.
@@ -122,6 +124,7 @@ pub fn serve() -> Result<()> {
             Order::Watch => json!(watch::doorbells(prepared.rig()?)),
             Order::Flush => json!(median(&[(); 5].map(|()| flush::extra_nanoseconds()))),
             Order::Footprint(object, abilities) => json!(memory::footprint(object, abilities)?),
+            Order::Ud(case) => json!(ud::measure(case, other_cpu)?),
             Order::AddThread => json!(threads::add_idle()),
             Order::IsSingleThreaded => json!(threads::is_single()),
         };
