@@ -1,10 +1,13 @@
 //! An open device: what the kernel says of the adapter, and its doorbell region.
 
+use crate::coalesce::Timer;
 use crate::error::Result;
 use crate::hw::dpm::WORDS_PER_FLUSH;
 use crate::io::doorbell::Region;
 use crate::io::memory::{Allocator, ForkCalls, Memory};
 use crate::patches;
+use crate::settings::{Departure, Settings};
+use crate::telemetry::Telemetry;
 use crate::ud;
 use crate::windows::Windows;
 use kernel_abi::{AllocContextRequest, AllocContextResponse, context_flags, dpm_flags};
@@ -86,6 +89,10 @@ pub struct Context<'a> {
     pub doorbells: Region,
     pub windows: Windows,
     pub ud: Arc<ud::Engine>,
+    pub settings: Settings,
+    pub telemetry: Telemetry<'a>,
+    /// Only with coalescing, and `None` if its thread could not be started.
+    pub timer: Option<Timer>,
     fork: ForkCalls,
     serials: AtomicU32,
 }
@@ -105,13 +112,14 @@ impl<'a> Context<'a> {
         fd: c_int,
         response: &AllocContextResponse,
         fork: ForkCalls,
+        settings: Settings,
     ) -> Result<Self> {
         // With more, a 16-bit index could not tell a full queue from a finished one.
         const MAX_DEPTH: u32 = 0x7fff;
         // Firmware's window id has 8 bits, so a later window would be mistaken for an earlier one.
         const MAX_WINDOWS: u16 = 256;
-        let windows =
-            if response.wids_enabled == 0 { 1 } else { response.wid_count.min(MAX_WINDOWS) };
+        let has_windows = response.wids_enabled != 0 && settings.allows(Departure::DpmWindows);
+        let windows = if has_windows { response.wid_count.min(MAX_WINDOWS) } else { 1 };
         let doorbells = Region::map(fd, response.db_pa, response.db_size as usize)?;
         Ok(Self {
             name,
@@ -127,6 +135,9 @@ impl<'a> Context<'a> {
             windows: Windows::new(&doorbells, windows.into())?,
             doorbells,
             ud: ud::Engine::new(name)?,
+            settings,
+            telemetry: Telemetry::new(name, settings),
+            timer: settings.coalesces.then(Timer::start).and_then(Result::ok),
             fork,
             serials: AtomicU32::new(1),
         })

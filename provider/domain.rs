@@ -17,7 +17,7 @@ pub struct Domain<'a> {
 impl Domain<'_> {
     /// One that only the kernel gives a meaning to.
     pub fn plain() -> Self {
-        Self { users: Users::default(), threads: Threads::MANY, allocator: None, wraps: None }
+        Self { users: Users::default(), threads: Threads::all(), allocator: None, wraps: None }
     }
 }
 

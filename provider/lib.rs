@@ -17,11 +17,15 @@ mod patches;
 
 mod log;
 
+mod settings;
 #[allow(unsafe_code)]
 mod sync;
 
+mod telemetry;
+
 mod ud;
 
+mod coalesce;
 mod domain;
 mod windows;
 

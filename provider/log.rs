@@ -36,10 +36,16 @@ pub fn write(level: Level, message: Arguments) {
     }
 }
 
+/// Writes a line to standard error, whatever the level.
+#[cold]
+pub fn always(message: Arguments) {
+    write_line(None, message);
+}
+
 /// Ends the process, for a misuse that would corrupt a queue and that no verb can report.
 #[cold]
 pub fn abort(misuse: &str) -> ! {
-    write_line(None, format_args!("{misuse}"));
+    always(format_args!("{misuse}"));
     std::process::abort()
 }
 
@@ -49,7 +55,8 @@ fn write_line(file: Option<&File>, message: Arguments) {
     let mut buffer = [b'\n'; 512];
     let mut cursor = Cursor::new(&mut buffer[..511]);
     // A line that is too long is cut short.
-    let _ = write!(cursor, "qedr_rs: {message}");
+    let (now, process) = (jiff::Timestamp::now(), std::process::id());
+    let _ = write!(cursor, "{now:.6} qedr_rs[{process}]: {message}");
     let end = usize::try_from(cursor.position()).unwrap_or(0);
     thread::without_cancellation(|| process::write_to(file, &buffer[..=end]));
 }

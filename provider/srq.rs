@@ -10,7 +10,9 @@ use crate::queue::srq::SharedQueue;
 use crate::sync::lock::Lock;
 use crate::sync::srq_counts::SrqCounts;
 use crate::sync::users::Use;
+use crate::telemetry::{Listing, set};
 use kernel_abi::{CreateSrqRequest, CreateSrqResponse};
+use qedr_telemetry::kind;
 use rdma_core_sys::ibv_srq_attr;
 
 #[repr(C, align(64))]
@@ -21,6 +23,7 @@ pub struct Srq<'a> {
     pub number: u16,
     /// An XRC SRQ's slot in its CQ.
     pub xrc: Option<Attachment<'a>>,
+    pub record: Listing,
     _domain: Use<'a>,
 }
 
@@ -34,15 +37,20 @@ impl<'a> Srq<'a> {
     ) -> Result<Self> {
         Errno::INVALID.unless((1..=context.limits.shared_receives).contains(&depth))?;
         Errno::UNSUPPORTED.unless(can_work(page_size(), |name| context.has_patch(name)))?;
-        let counts = SrqCounts::new().ok_or(Errno::NO_MEMORY)?;
-        let queue = SharedQueue::new(&context.memory(domain.allocator), depth, counts.clone())?;
+        let record = context.telemetry.record()?;
+        let counts = SrqCounts::new(record.part(|record| &record.rq));
+        let queue = SharedQueue::new(&context.memory(domain.allocator), depth, counts.producer())?;
         let number = create(queue.request())?.srq_id;
-        let queue = domain.threads.lock(queue);
-        Ok(Self { queue, counts, depth, number, xrc: None, _domain: domain.users.add() })
+        set(&record.number, number);
+        set(&record.rq_depth, depth);
+        record.show(kind::SRQ);
+        let (queue, _domain) = (domain.threads.lock(queue), domain.users.add());
+        Ok(Self { queue, counts, depth, number, xrc: None, record, _domain })
     }
 
     /// Makes it an XRC SRQ. Fails with EEXIST if the CQ can't take one with this number yet.
     pub fn complete_into(&mut self, cq: &'a Cq<'a>) -> Result<()> {
+        set(&self.record.recv_cq, cq.record.id());
         cq.attach_xrc(&self.counts, self.number).map(|attachment| self.xrc = Some(attachment))
     }
 

@@ -7,7 +7,7 @@
 use crate::error::{Errno, Result};
 use crate::io::doorbell::{Region, Window};
 use crate::io::process::current_cpu;
-use crate::sync::lock::{Guard, Lock};
+use crate::sync::lock::{Guard, Lock, Threads};
 
 /// Far enough from the next that two CPUs share no cache line.
 #[repr(align(128))]
@@ -23,10 +23,10 @@ pub enum Claim<'a> {
 
 impl Windows {
     pub fn new(region: &Region, count: usize) -> Result<Self> {
-        let (windows, mut slots) = (region.windows(count), Vec::new());
+        let (windows, threads, mut slots) = (region.windows(count), Threads::all(), Vec::new());
         slots.try_reserve_exact(windows.len()).map_err(|_| Errno::NO_MEMORY)?;
         for window in windows {
-            slots.push(Slot(Lock::new(window?)));
+            slots.push(Slot(threads.lock(window?)));
         }
         Ok(Self(slots))
     }

@@ -15,7 +15,9 @@ const SFENCE: [u8; 3] = [0x0f, 0xae, 0xf8];
 const NOP: [u8; 3] = [0x0f, 0x1f, 0x00];
 
 /// Some traffic on RoCE or iWARP, or else a QP's connection.
-type Route = Option<(Traffic, bool)>;
+type Scene = Option<(Traffic, bool)>;
+/// That, and the provider's settings.
+type Route = (Scene, &'static [(&'static str, &'static str)]);
 
 fn bench() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_qedr-bench"))
@@ -42,14 +44,20 @@ fn paths() -> Vec<Route> {
     for shape in [RECEIVES, Receives { list: 4, ..RECEIVES }, Receives { sges: 2, ..RECEIVES }] {
         paths.extend([false, true].map(|iwarp| Some((receives(shape), iwarp))));
     }
-    paths
+    let mut routes: Vec<Route> = paths.into_iter().map(|path| (path, &[][..])).collect();
+    routes.push((Some((sends(Sends { list: 4, ..WRITES }), false)), &[("QEDR_RS_COALESCE", "1")]));
+    for iwarp in [false, true] {
+        let list = Some((receives(Receives { list: 4, ..RECEIVES }), iwarp));
+        routes.push((list, &[("QEDR_RS_LIKE_STOCK", "receive-lists")]));
+    }
+    routes
 }
 
-fn trace(library: &Path, path: &Route) -> Counts {
+fn trace(library: &Path, &(path, env): &Route) -> Counts {
     let (provider, iwarp) = (library.as_os_str(), path.is_some_and(|(_, iwarp)| iwarp));
-    let mut worker = Launch { bench: bench(), provider, iwarp, env: &[] }.start().unwrap();
+    let mut worker = Launch { bench: bench(), provider, iwarp, env }.start().unwrap();
     let Some((traffic, _)) = path else { return worker.ask(&Order::CountConnection).unwrap() };
-    worker.ask::<()>(&Order::Prepare(Work::Data(*traffic), Abilities::Extended)).unwrap();
+    worker.ask::<()>(&Order::Prepare(Work::Data(traffic), Abilities::Extended)).unwrap();
     worker.ask(&Order::Count(1)).unwrap()
 }
 

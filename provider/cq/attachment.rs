@@ -29,7 +29,7 @@ impl<'a> Cq<'a> {
 
     /// This CQ's right to complete an SRQ's receives.
     pub fn srq_consumer(&self, counts: &SrqCounts) -> SrqConsumer {
-        counts.srq_consumer(std::ptr::from_ref(self).addr())
+        counts.consumer(std::ptr::from_ref(self).addr())
     }
 
     /// Attaches an XRC SRQ, whose CQEs carry its number instead of a handle.

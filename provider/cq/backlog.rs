@@ -54,6 +54,10 @@ impl Backlog {
         Ok(Self { nodes: nodes.into(), ..Self::default() })
     }
 
+    pub fn len(&self) -> usize {
+        self.nodes.len() - self.removed
+    }
+
     pub fn oldest(&self) -> Option<Cqe> {
         self.nodes.front().map(|node| node.cqe)
     }
@@ -100,7 +104,7 @@ impl Backlog {
 
     /// Gives memory back once most of it holds no CQE, if a smaller piece can be had.
     pub fn shrink(&mut self, chains: &mut impl Chains) {
-        let live = self.nodes.len() - self.removed;
+        let live = self.len();
         let (mut smaller, capacity) = (Vec::new(), RESERVED.max(2 * live));
         if self.nodes.capacity() < 2 * capacity || make_room(&mut smaller, capacity).is_err() {
             return;

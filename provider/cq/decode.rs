@@ -9,7 +9,7 @@ use crate::hw::cqe::{self, Arrival, Cqe, CqeType};
 use crate::hw::sq::{Opcode, flag};
 use crate::path::Path;
 use crate::queue::work::WqeInfo;
-use crate::sync::shadow::{Consumer, Cursor};
+use crate::sync::shadow::{Outstanding, Wr};
 use rdma_core_sys::*;
 
 /// Decodes `cqe` as far as `out` has room, and then the plain successes of the same queue that
@@ -23,7 +23,7 @@ pub fn run(table: &Table, cqe: Cqe, out: &mut impl Output) -> Option<()> {
         let entry = table.find_as(cqe_type, &cqe)?;
         Some((&entry.queue, ibv_wc { qp_num: entry.qp_num, ..ibv_wc::default() }))
     };
-    let is_shared = || matches!(queue(CqeType::ResponderRq), Some((Source::Srq(_), _)));
+    let is_shared = || matches!(queue(CqeType::ResponderRq), Some((Source::Srq(..), _)));
     let cqe_type = match cqe.cqe_type() {
         // Older firmware gives an SRQ's error CQE the type of an RQ's.
         CqeType::ResponderRq if cqe.status() != 0 && is_shared() => CqeType::ResponderSrq,
@@ -32,33 +32,33 @@ pub fn run(table: &Table, cqe: Cqe, out: &mut impl Output) -> Option<()> {
     match cqe_type {
         cqe_type @ CqeType::Requester => {
             let (Source::Sq(consumer), blank) = queue(cqe_type)? else { return None };
-            let (mut cursor, end) = consumer.outstanding();
+            let mut wrs = consumer.outstanding();
             let run = each(
                 cqe_type,
                 cqe,
                 out,
                 #[inline(always)]
-                |cqe, out| send(consumer, &mut cursor, end, cqe, blank, out),
+                |cqe, out| send(&mut wrs, cqe, blank, out),
             );
-            consumer.retire_to(cursor);
+            wrs.finish();
             run
         }
         cqe_type @ CqeType::ResponderRq => {
             let (Source::Rq(consumer), blank) = queue(cqe_type)? else { return None };
-            let (mut cursor, end) = consumer.outstanding();
+            let mut wrs = consumer.outstanding();
             let run = each(
                 cqe_type,
                 cqe,
                 out,
                 #[inline(always)]
-                |cqe, out| receive(consumer, &mut cursor, end, cqe, blank, out),
+                |cqe, out| receive(&mut wrs, cqe, blank, out),
             );
-            consumer.retire_to(cursor);
+            wrs.finish();
             run
         }
         cqe_type @ (CqeType::ResponderSrq | CqeType::ResponderXrcSrq) => {
             let (consumer, blank) = match (cqe_type, queue(cqe_type)?) {
-                (CqeType::ResponderSrq, (Source::Srq(consumer), blank)) => (consumer, blank),
+                (CqeType::ResponderSrq, (Source::Srq(consumer, _), blank)) => (consumer, blank),
                 (CqeType::ResponderXrcSrq, (Source::XrcSrq(consumer, srq), blank)) => {
                     (consumer, ibv_wc { qp_num: cqe.xrc_qp_num(), src_qp: (*srq).into(), ..blank })
                 }
@@ -82,7 +82,7 @@ pub fn run(table: &Table, cqe: Cqe, out: &mut impl Output) -> Option<()> {
                     Some(true)
                 },
             );
-            consumer.complete(count);
+            consumer.complete(count.unsigned_abs());
             run
         }
     }
@@ -107,25 +107,19 @@ fn each<O: Output>(
 
 /// Retires requests up to the next one that has a completion, and delivers that.
 #[inline(always)]
-fn send(
-    consumer: &Consumer,
-    cursor: &mut Cursor,
-    end: Cursor,
-    cqe: &Cqe,
-    blank: ibv_wc,
-    out: &mut impl Output,
-) -> Option<bool> {
+fn send(wrs: &mut Outstanding, cqe: &Cqe, blank: ibv_wc, out: &mut impl Output) -> Option<bool> {
     let last = cqe.sq_cons();
-    covers(*cursor, last, end)?;
+    covers(wrs, last)?;
     loop {
-        let (at, info) = (*cursor, WqeInfo(consumer.info(*cursor)));
-        *cursor = at.after(info.control().wqe_size());
-        let is_last = cursor.requests() == last;
+        let Wr { wr_id, info } = wrs.oldest();
+        let info = WqeInfo(info);
+        wrs.retire(info.control().wqe_size());
+        let is_last = wrs.start.requests() == last;
         // A flush fails all that it covers. Any other error is the last request's alone.
         let fails = cqe.status() != 0 && (is_last || cqe.status() == Cqe::REQ_FLUSHED);
         if info.control().has(flag::COMP_FLG) || fails {
             let opcode = COMPLETED_AS[info.control().opcode() as usize];
-            let wc = ibv_wc { wr_id: consumer.wr_id(at), opcode, byte_len: info.length(), ..blank };
+            let wc = ibv_wc { wr_id, opcode, byte_len: info.length(), ..blank };
             out.deliver(if fails { failed(wc, cqe, cqe::requester_error) } else { wc });
             return Some(is_last);
         }
@@ -135,9 +129,9 @@ fn send(
     }
 }
 
-/// Checks that a CQE's count is after `start`, and not after `end`.
+/// Checks that a CQE's count ends at one of the outstanding requests.
 #[inline(always)]
-fn covers(start: Cursor, count: u16, end: Cursor) -> Option<()> {
+fn covers(&Outstanding { start, end, .. }: &Outstanding, count: u16) -> Option<()> {
     (end.requests().wrapping_sub(count) < end.since(start).requests()).then_some(())
 }
 
@@ -154,25 +148,18 @@ static COMPLETED_AS: [ibv_wc_opcode; 8] = {
 
 /// Retires the oldest receive, and delivers its completion.
 #[inline(always)]
-fn receive(
-    consumer: &Consumer,
-    cursor: &mut Cursor,
-    end: Cursor,
-    cqe: &Cqe,
-    blank: ibv_wc,
-    out: &mut impl Output,
-) -> Option<bool> {
+fn receive(wrs: &mut Outstanding, cqe: &Cqe, blank: ibv_wc, out: &mut impl Output) -> Option<bool> {
     let is_flush = cqe.status() == Cqe::RESP_FLUSHED;
     if is_flush {
-        covers(*cursor, cqe.rq_cons_or_srq_id, end)?
+        covers(wrs, cqe.rq_cons_or_srq_id)?
     } else {
-        (*cursor != end).then_some(())?
+        (wrs.start != wrs.end).then_some(())?
     }
-    let info = WqeInfo(consumer.info(*cursor));
-    let wc = ibv_wc { wr_id: consumer.wr_id(*cursor), ..blank };
-    out.deliver(arrived(out.path(), wc, cqe, info.length())?);
-    *cursor = cursor.after(info.control().wqe_size());
-    Some(!is_flush || cursor.requests() == cqe.rq_cons_or_srq_id)
+    let Wr { wr_id, info } = wrs.oldest();
+    let info = WqeInfo(info);
+    out.deliver(arrived(out.path(), ibv_wc { wr_id, ..blank }, cqe, info.length())?);
+    wrs.retire(info.control().wqe_size());
+    Some(!is_flush || wrs.start.requests() == cqe.rq_cons_or_srq_id)
 }
 
 /// Completes a receive whose buffers hold `room` bytes.

@@ -7,10 +7,12 @@
 //! No poll delivers that CQE. It takes the room of the UD completion that it stands for.
 
 use super::QpHandle;
+use crate::coalesce;
 use crate::context::Context;
 use crate::error::Result;
-use crate::hw::sq::Operation;
+use crate::hw::sq::{HEADER_ELEMENTS, Operation};
 use crate::io::memory::Purpose;
+use crate::io::records::Record;
 use crate::path::Path;
 use crate::queue::sizing::RingSize;
 use crate::queue::sq::{Options, Request, SendQueue};
@@ -38,14 +40,23 @@ impl<'a> EventQp<'a> {
     /// `undo` destroys it if a later step fails.
     pub fn new(
         context: &'a Context,
+        record: &Record,
         create: impl FnOnce(CreateQpRequest) -> Result<CreateQpResponse>,
         undo: impl FnOnce(),
     ) -> Result<Self> {
         let memory = context.memory(None);
-        let (sq, consumer) =
-            Storage::new(RingSize::send(context, &Self::CAP)?, &memory, Purpose::SendRing)?;
-        let (rq, _) =
-            Storage::new(RingSize::receive(context, &Self::CAP)?, &memory, Purpose::ReceiveRing)?;
+        let (sq, consumer) = Storage::new(
+            RingSize::send(context, &Self::CAP)?,
+            &memory,
+            Purpose::SendRing,
+            record.part(|it| &it.sq),
+        )?;
+        let (rq, _) = Storage::new(
+            RingSize::receive(context, &Self::CAP)?,
+            &memory,
+            Purpose::ReceiveRing,
+            record.part(|it| &it.rq),
+        )?;
         let (qp_handle_lo, qp_handle_hi) = QpHandle::NONE.halves();
         let ((sq_addr, sq_len), (rq_addr, rq_len)) = (sq.ring.extent(), rq.ring.extent());
         let answer = create(CreateQpRequest {
@@ -67,6 +78,7 @@ impl<'a> EventQp<'a> {
                 context,
                 WorkQueue::new(sq, sq_doorbell, answer.sq_icid, true),
                 options,
+                None,
             ),
             consumer,
             _rq: WorkQueue::new(rq, rq_doorbell, answer.rq_icid, false),
@@ -75,11 +87,15 @@ impl<'a> EventQp<'a> {
 
     /// The sends are all alike, so each counts as done without its CQE having been polled.
     pub(super) fn flush_a_send(&mut self) {
-        self.consumer.retire_to(self.consumer.outstanding().1);
+        let mut wrs = self.consumer.outstanding();
+        if wrs.start != wrs.end {
+            wrs.retire(HEADER_ELEMENTS);
+        }
+        wrs.finish();
         let request =
             Request { wr_id: 0, flags: IBV_SEND_SIGNALED, srq: 0, operation: Operation::send() };
         if self.sq.add(Path::Slow, &request, &[]).is_ok() {
-            self.sq.work.doorbell.ring(self.sq.work.commit());
+            coalesce::ring(&self.sq.work.doorbell, self.sq.work.commit());
         }
     }
 }

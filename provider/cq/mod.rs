@@ -8,6 +8,7 @@ mod backlog;
 mod changes;
 mod decode;
 mod event_qp;
+mod failure;
 mod output;
 mod purge;
 mod sizing;
@@ -20,28 +21,34 @@ pub use event_qp::EventQp;
 pub use sizing::max_completions;
 pub use table::{QpHandle, Source};
 
+use crate::coalesce::{HeldList, Watcher};
 use crate::context::Context;
 use crate::domain::Domain;
 use crate::error::Result;
 use crate::hw::cqe::{Cqe, CqeType};
 use crate::hw::doorbell::{self, Arm};
-use crate::io::cq_ring::CqRing;
+use crate::io::cq_ring::{CqRing, Position};
 use crate::io::doorbell::Doorbell;
 use crate::io::memory::Purpose;
+use crate::io::records::Part;
 use crate::log::log;
 use crate::path::Path;
+use crate::settings::Departure;
 use crate::sync::attention::{Attention, Reason};
 use crate::sync::cq_cursor::CqCursor;
 use crate::sync::lock::{Lock, Threads};
 use crate::sync::users::{Use, Users};
+use crate::telemetry::{Listing, set};
 use backlog::Backlog;
 use changes::Changes;
 use kernel_abi::{CreateCqRequest, CreateCqResponse};
 use output::Poll;
+use qedr_telemetry::kind;
 use rdma_core_sys::ibv_wc;
 use sizing::CqSize;
 use software::Software;
 use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicU64;
 use table::Table;
 
 #[repr(C, align(64))]
@@ -49,6 +56,10 @@ pub struct Cq<'a> {
     pub poller: Lock<Poller>,
     attention: Attention,
     pub cursor: CqCursor,
+    /// The record's copy of how many entries have been read.
+    consumed: Part<AtomicU64>,
+    /// The send queues that a poll or an arm must ring for.
+    held: HeldList,
     /// Under a lock of its own, which is never dropped: programs arm a CQ in the middle of a poll,
     /// and take a single-threaded one's events on another thread.
     doorbell: Lock<CqDoorbell>,
@@ -56,8 +67,18 @@ pub struct Cq<'a> {
     changes: Lock<Changes>,
     pub users: Users,
     pub software: Software,
+    pub record: Listing,
     context: &'a Context<'a>,
     _domain: Option<Use<'a>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Glance {
+    Nothing,
+    /// A CQE waits in the ring.
+    Ring,
+    /// It must call [`Cq::attend`] first.
+    Attention,
 }
 
 /// What only one poller at a time may use.
@@ -90,18 +111,27 @@ impl<'a> Cq<'a> {
         create: impl FnOnce(u32, CreateCqRequest) -> Result<CreateCqResponse>,
         undo: impl FnOnce(),
     ) -> Result<Self> {
-        let size = CqSize::new(wanted, context.limits.completions)?;
+        let has_spare = context.settings.allows(Departure::LateCqDoorbell);
+        let size = CqSize::new(wanted, context.limits.completions, has_spare)?;
         let memory = context.memory(domain.and_then(|domain| domain.allocator));
         let bytes = size.entries as usize * size_of::<Cqe>();
         let ring = CqRing::new(memory.buffer(bytes, Purpose::CompletionRing)?);
-        let backlog = Backlog::new()?;
+        let (backlog, record) = (Backlog::new()?, context.telemetry.record()?);
         let (addr, len) = ring.extent();
         let answer = create(size.for_kernel(), CreateCqRequest { addr, len })?;
         let doorbell = context.doorbells.doorbell(answer.db_offset, answer.db_rec_addr);
         let doorbell = doorbell.inspect_err(|_| undo())?;
         // The kernel replays every record, and one of zeros would be for the queue with icid 0.
         doorbell.record(doorbell::consumer(answer.icid, Arm::Nothing, 0));
+        set(&record.number, answer.icid);
+        set(&record.cq.ring, addr);
+        set(&record.cq.entries, size.entries);
+        set(&record.cq.capacity, size.capacity());
+        record.show(kind::CQ);
         Ok(Self {
+            consumed: record.part(|record| &record.cq.consumed),
+            held: HeldList::new(),
+            record,
             poller: threads.lock(Poller {
                 ring_after: size.allowance(),
                 table: Table::default(),
@@ -110,7 +140,7 @@ impl<'a> Cq<'a> {
             }),
             attention: Attention::default(),
             cursor: CqCursor::new(ring),
-            doorbell: Lock::new(CqDoorbell {
+            doorbell: Threads::all().lock(CqDoorbell {
                 doorbell,
                 icid: answer.icid,
                 arm: Arm::Nothing,
@@ -130,13 +160,37 @@ impl<'a> Cq<'a> {
         self.size.capacity()
     }
 
-    /// Whether a poll would find nothing. It needs no lock.
+    pub fn watcher(&self) -> Watcher<'_> {
+        Watcher { list: &self.held, attention: &self.attention }
+    }
+
+    /// What a poll has to do, as far as one can tell without the lock.
     #[inline(always)]
-    pub fn is_idle(&self) -> bool {
+    pub fn glance(&self) -> Glance {
         // In this order: a purge raises its reason before it moves the head.
-        self.cursor.is_empty()
-            && (!self.attention.is_needed()
-                || self.attention.is_only(Reason::Software) && self.software.inbox.is_idle())
+        match (self.cursor.is_empty(), self.attention.is_needed()) {
+            (true, false) => Glance::Nothing,
+            (false, false) => Glance::Ring,
+            (_, true) => Glance::Attention,
+        }
+    }
+
+    /// Does what a poll owes before it takes the lock, and says whether it still has to.
+    #[inline]
+    pub fn attend(&self) -> bool {
+        self.ring_held();
+        let has_nothing_else = || {
+            !self.attention.is_needed()
+                || self.attention.is_only(Reason::Software) && self.software.inbox.is_idle()
+        };
+        !(self.cursor.is_empty() && has_nothing_else())
+    }
+
+    #[inline]
+    fn ring_held(&self) {
+        if self.attention.take(Reason::Held) {
+            self.held.flush();
+        }
     }
 
     /// Fills the start of `out` with completions, and returns their count.
@@ -151,7 +205,7 @@ impl<'a> Cq<'a> {
         out: &mut [MaybeUninit<ibv_wc>],
     ) -> Result<usize, usize> {
         let room = out.len();
-        let mut poll = Poll { path, head: self.cursor.head(), out, context: self.context };
+        let mut poll = Poll { path, head: self.cursor.head(), out, failure: None };
         if self.attention.is_needed() {
             if path == Path::Fast {
                 return Err(0);
@@ -172,6 +226,9 @@ impl<'a> Cq<'a> {
             } else {
                 break;
             };
+            if path == Path::Slow {
+                self.report_failure(&poller.table, &cqe, &mut poll);
+            }
             match (run, path) {
                 (Some(()), _) => {}
                 (None, Path::Slow) if self.is_new(poller, cqe) => {}
@@ -182,7 +239,7 @@ impl<'a> Cq<'a> {
                 }
             }
         }
-        self.cursor.move_to(poll.head);
+        self.move_head(poll.head);
         match path {
             Path::Fast => is_done &= poll.head.index <= poller.ring_after,
             Path::Slow => self.give_back_if_due(poller),
@@ -200,6 +257,7 @@ impl<'a> Cq<'a> {
         out: &mut [MaybeUninit<ibv_wc>],
         count: usize,
     ) -> usize {
+        self.ring_held();
         let poll =
             if self.attention.has(Reason::Software) { Self::poll_both } else { Self::poll_ring };
         count + poll(self, poller, &mut out[count..])
@@ -225,6 +283,21 @@ impl<'a> Cq<'a> {
         is_new
     }
 
+    #[inline(always)]
+    fn move_head(&self, position: Position) {
+        self.cursor.move_to(position);
+        set(&self.consumed, position.index);
+    }
+
+    /// Reports the completion that `cqe` has just given, if that has failed.
+    #[inline(always)]
+    fn report_failure(&self, table: &Table, cqe: &Cqe, poll: &mut Poll) {
+        if let Some(wc) = poll.failure.take() {
+            let record = table.find(cqe).and_then(|entry| entry.record());
+            record.inspect(|record| failure::report(self.context.name, record, &wc));
+        }
+    }
+
     fn report_stray(&self, cqe: Cqe) {
         let name = self.context.name;
         if cqe.qp_handle != QpHandle::NONE.0 {
@@ -242,9 +315,11 @@ impl<'a> Cq<'a> {
         }
     }
 
-    /// Asks for an event at the next completion of a cqe_type.
+    /// Asks for an event at the next completion of a kind.
     pub fn arm(&self, arm: Arm) -> Result<()> {
+        self.ring_held();
         self.announce(Some(arm))?;
+        set(&self.record.cq.armed, true);
         // After the adapter, which must be armed before UD has it raise an event.
         match self.attention.has(Reason::Software) {
             true => self.software.inbox.arm(&self.context.ud, arm),
@@ -256,6 +331,7 @@ impl<'a> Cq<'a> {
     pub fn disarmed(&self) {
         if let Ok(mut db) = self.doorbell.lock() {
             db.arm = Arm::Nothing;
+            set(&self.record.cq.armed, false);
         }
     }
 

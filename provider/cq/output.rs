@@ -1,9 +1,7 @@
 //! Where decoded completions go: to a poll's caller, or nowhere.
 
-use crate::context::Context;
-use crate::hw::cqe::{self, Cqe, CqeType, Trailer};
+use crate::hw::cqe::{Cqe, CqeType, Trailer};
 use crate::io::cq_ring::Position;
-use crate::log::log;
 use crate::path::Path;
 use rdma_core_sys::*;
 use std::mem::MaybeUninit;
@@ -22,7 +20,8 @@ pub struct Poll<'a> {
     pub path: Path,
     pub head: Position<'a>,
     pub out: &'a mut [MaybeUninit<ibv_wc>],
-    pub context: &'a Context<'a>,
+    /// The completion just delivered, if it has failed and is still to be reported.
+    pub failure: Option<ibv_wc>,
 }
 
 impl Poll<'_> {
@@ -49,7 +48,7 @@ impl Output for Poll<'_> {
         self.out = rest;
         let wc = slot.write(wc);
         if self.path == Path::Slow && wc.status != IBV_WC_SUCCESS {
-            explain(self.context, wc);
+            self.failure = Some(*wc);
         }
     }
 
@@ -91,25 +90,4 @@ impl<F: FnMut(ibv_wc)> Output for Single<F> {
         self.is_finished = true;
         None
     }
-}
-
-#[cold]
-#[inline(never)]
-fn explain(context: &Context, wc: &ibv_wc) {
-    let raw = u8::try_from(wc.vendor_err).unwrap_or(u8::MAX);
-    let (request, meaning) = match wc.opcode {
-        IBV_WC_RECV => ("receive", cqe::responder_error(raw)),
-        IBV_WC_SEND => ("send", cqe::requester_error(raw)),
-        IBV_WC_RDMA_WRITE => ("write", cqe::requester_error(raw)),
-        IBV_WC_RDMA_READ => ("read", cqe::requester_error(raw)),
-        _ => ("atomic", cqe::requester_error(raw)),
-    };
-    let ibv_wc { qp_num, wr_id, status, .. } = *wc;
-    log!(
-        if status == IBV_WC_WR_FLUSH_ERR { Debug } else { Error },
-        "{}: QP {qp_num} ({qp_num:#x}): {request} with wr_id {wr_id} ({wr_id:#x}) failed with \
-         vendor_err {raw}: {}",
-        context.name,
-        meaning.text,
-    );
 }

@@ -10,6 +10,7 @@ use super::{Cq, Poller, decode};
 use crate::error::Result;
 use crate::hw::cqe::Cqe;
 use crate::sync::attention::Reason;
+use crate::telemetry::set;
 
 impl Cq<'_> {
     /// Does the purges that have been asked for. If memory runs out, they stay to be done.
@@ -52,7 +53,7 @@ impl Cq<'_> {
         }
         // Before the head moves, or a poll on another thread would find both empty.
         self.note_backlog(poller);
-        self.cursor.move_to(position);
+        self.move_head(position);
         result
     }
 
@@ -66,6 +67,7 @@ impl Cq<'_> {
                 if decode::run(&poller.table, cqe, &mut out).is_none() || out.is_finished {
                     poller.backlog.pop(&mut poller.table);
                 }
+                self.report_failure(&poller.table, &cqe, poll);
             }
             poller.backlog.shrink(&mut poller.table);
             self.note_backlog(poller);
@@ -78,6 +80,7 @@ impl Cq<'_> {
     }
 
     fn note_backlog(&self, poller: &Poller) {
+        set(&self.record.cq.backlog, poller.backlog.len() as u64);
         match poller.backlog.oldest() {
             Some(_) => self.attention.raise(Reason::Backlog),
             None => _ = self.attention.take(Reason::Backlog),

@@ -28,11 +28,11 @@ pub fn max_completions(advertised: u32) -> u32 {
 }
 
 impl CqSize {
-    pub fn new(wanted: u32, advertised: u32) -> Result<Self> {
+    pub fn new(wanted: u32, advertised: u32, has_spare: bool) -> Result<Self> {
         let max = max_completions(advertised);
         Errno::INVALID.unless((1..=max).contains(&wanted))?;
         let needed = (wanted + 1).next_multiple_of(FIRMWARE_PAGE);
-        let spare = FIRMWARE_PAGE.min(max + 1 - needed);
+        let spare = if has_spare { FIRMWARE_PAGE.min(max + 1 - needed) } else { 0 };
         Ok(Self { entries: (needed + spare).next_multiple_of(entries_per_page()), spare })
     }
 
@@ -45,9 +45,9 @@ impl CqSize {
         self.for_kernel() - self.spare
     }
 
-    /// How many entries may have been read and not given back.
+    /// How many entries may have been read and not given back. A backlog keeps one more.
     pub fn allowance(&self) -> u64 {
-        (self.spare / 2).into()
+        self.spare.saturating_sub(1).into()
     }
 }
 
@@ -61,9 +61,9 @@ mod tests {
     fn what_is_asked_for_fits_and_firmware_can_count_the_pages() {
         let max = max_completions(ADVERTISED);
         for wanted in (1..5000).chain(max - 600_000..=max) {
-            let size = CqSize::new(wanted, ADVERTISED).unwrap();
+            let size = CqSize::new(wanted, ADVERTISED, true).unwrap();
             assert!(size.capacity() >= wanted);
-            assert!(u64::from(size.capacity()) + 2 * size.allowance() < size.entries.into());
+            assert!(u64::from(size.capacity()) + size.allowance() < size.entries.into());
             assert!(
                 size.entries / FIRMWARE_PAGE <= 65535 && size.entries % entries_per_page() == 0
             );
@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn empty_and_oversized_are_refused() {
         for wanted in [0, ADVERTISED, u32::MAX] {
-            assert_eq!(CqSize::new(wanted, ADVERTISED).unwrap_err(), Errno::INVALID);
+            assert_eq!(CqSize::new(wanted, ADVERTISED, true).unwrap_err(), Errno::INVALID);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::backlog::{Chain, Chains};
 use crate::hw::cqe::{Cqe, CqeType};
+use crate::io::records::Record;
 use crate::sync::shadow::Consumer;
 use crate::sync::srq_counts::SrqConsumer;
 
@@ -43,8 +44,8 @@ impl QpHandle {
 pub enum Source {
     Sq(Consumer),
     Rq(Consumer),
-    /// A QP that receives through an SRQ.
-    Srq(SrqConsumer),
+    /// A QP that receives through an SRQ, and the QP's record.
+    Srq(SrqConsumer, Record),
     /// An XRC SRQ, and its number.
     XrcSrq(SrqConsumer, u16),
     Vacant,
@@ -66,6 +67,16 @@ const _: () = assert!(size_of::<Entry>() == 64, "a poll reads one cache line of 
 impl Entry {
     pub fn new(slot: u16, queue: Source, handle: QpHandle, qp_num: u32) -> Self {
         Self { handle, qp_num, slot, is_purging: false, queue, backlog: Chain::default() }
+    }
+
+    /// The record of its QP, or of its XRC SRQ.
+    pub fn record(&self) -> Option<&Record> {
+        match &self.queue {
+            Source::Sq(consumer) | Source::Rq(consumer) => Some(&consumer.counts().record),
+            Source::Srq(_, record) => Some(record),
+            Source::XrcSrq(consumer, _) => Some(&consumer.counts.record),
+            Source::Vacant => None,
+        }
     }
 
     fn vacant() -> Self {

@@ -8,6 +8,7 @@ use crate::error::{Errno, Result};
 use crate::hw::MAX_SGES;
 use crate::io::memory::ForkCalls;
 use crate::log::log;
+use crate::settings::Settings;
 use kernel_abi::{AllocContextRequest, AllocContextResponse};
 use rdma_core_sys::private::{Command, GetContext, Library, OPS_ROOM, Response};
 use rdma_core_sys::*;
@@ -77,7 +78,8 @@ fn body(
     let protocol = if device.node_type == IBV_NODE_RNIC { Protocol::Iwarp } else { Protocol::Roce };
     // SAFETY: the library found the two by those names.
     let fork = unsafe { ForkCalls::new(library.dontfork_range, library.dofork_range) };
-    let context = Context::new(name, sysfs, protocol, fd, response, fork)?;
+    let context =
+        Context::new(name, sysfs, protocol, fd, response, fork, Settings::from_environment())?;
     log!(
         Info,
         "{name}: opened by version {} as {protocol:?}, with dpm_flags {:#x}, on rdma-core {:?}",

@@ -3,7 +3,7 @@
 use super::library::command;
 use super::object::{Live, Unfinished};
 use super::verb::{creation, destruction};
-use crate::cq::Cq;
+use crate::cq::{Cq, Glance};
 use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::hw::doorbell::Arm;
@@ -62,7 +62,7 @@ pub extern "C" fn create_cq(
 ) -> Option<Live<ibv_cq>> {
     creation("ibv_create_cq", || {
         let cqe = cqe.try_into().map_err(|_| Errno::INVALID)?;
-        let wanted = Wanted { cqe, channel, vector, domain: None, threads: Threads::MANY };
+        let wanted = Wanted { cqe, channel, vector, domain: None, threads: Threads::all() };
         create(context, &wanted, |_| ()).map(Live::cast)
     })
 }
@@ -83,8 +83,18 @@ pub unsafe extern "C" fn destroy_cq(cq: Live<ibv_cq>) -> c_int {
 /// # Safety
 /// `out` has room for `room` completions.
 pub unsafe extern "C" fn poll_cq(cq: Live<ibv_cq>, room: c_int, out: *mut ibv_wc) -> c_int {
-    // SAFETY: the caller's promise.
-    if cq.body().is_idle() { 0 } else { unsafe { poll_waiting(cq, room, out) } }
+    #[inline(never)]
+    unsafe extern "C" fn attend(cq: Live<ibv_cq>, room: c_int, out: *mut ibv_wc) -> c_int {
+        // SAFETY: these are the verb's own arguments.
+        if cq.body().attend() { unsafe { poll_waiting(cq, room, out) } } else { 0 }
+    }
+    match cq.body().glance() {
+        Glance::Nothing => 0,
+        // SAFETY: the caller's promise.
+        Glance::Ring => unsafe { poll_waiting(cq, room, out) },
+        // SAFETY: the caller's promise.
+        Glance::Attention => unsafe { attend(cq, room, out) },
+    }
 }
 
 /// Apart from [`poll_cq`], so that an empty poll saves no registers.

@@ -3,7 +3,7 @@
 use super::cq::{Wanted, create};
 use super::object::Live;
 use super::verb::{creation, only, snapshot};
-use crate::cq::Poller;
+use crate::cq::{Glance, Poller};
 use crate::error::Errno;
 use crate::path::Path;
 use crate::sync::lock::{Guard, Threads};
@@ -35,7 +35,7 @@ pub unsafe extern "C" fn create_cq_ex(
         let domain = (attr.comp_mask & PD != 0).then_some(domain).transpose()?.map(Live::body);
         Errno::INVALID.unless(domain.is_none_or(|domain| domain.wraps.is_some()))?;
         let threads = match attr.flags {
-            0 => domain.map_or(Threads::MANY, |domain| domain.threads),
+            0 => domain.map_or(Threads::all(), |domain| domain.threads),
             // SAFETY: the flag is the application's promise that one thread at a time uses the CQ.
             _ => unsafe { Threads::one() },
         };
@@ -51,12 +51,17 @@ pub unsafe extern "C" fn create_cq_ex(
 struct Polling(Live<ibv_cq_ex>);
 
 extern "C" fn start_poll(cq: Live<ibv_cq_ex>, attr: Option<&ibv_poll_cq_attr>) -> c_int {
+    #[inline(never)]
+    extern "C" fn attend(cq: Live<ibv_cq_ex>) -> c_int {
+        if cq.body().attend() { start_waiting(cq) } else { Errno::NO_ENTRY.code() }
+    }
     if attr.is_some_and(|attr| attr.comp_mask != 0) {
-        Errno::INVALID.code()
-    } else if cq.body().is_idle() {
-        Errno::NO_ENTRY.code()
-    } else {
-        start_waiting(cq)
+        return Errno::INVALID.code();
+    }
+    match cq.body().glance() {
+        Glance::Nothing => Errno::NO_ENTRY.code(),
+        Glance::Ring => start_waiting(cq),
+        Glance::Attention => attend(cq),
     }
 }
 

@@ -90,7 +90,7 @@ pub unsafe extern "C" fn alloc_parent_domain(
         };
         let allocator = (attr.comp_mask & ALLOCATORS != 0).then(allocator).transpose()?;
         // SAFETY: a thread domain is the application's promise that one thread at a time uses it.
-        let threads = td.map_or(Threads::MANY, |_| unsafe { Threads::one() });
+        let threads = td.map_or(Threads::all(), |_| unsafe { Threads::one() });
         let wraps = Some((pd.body().users.add(), td.map(|td| td.body().add())));
         Ok(parent.finish(Domain { users: Users::default(), threads, allocator, wraps }))
     })

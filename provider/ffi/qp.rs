@@ -66,8 +66,9 @@ unsafe fn create(
 
     if attr.qp_type == IBV_QPT_XRC_RECV {
         Errno::INVALID.unless(!attr.xrcd.is_null())?;
+        let record = device.telemetry.record()?;
         create(CreateQpRequest::default())?;
-        return Ok(object.finish(Qp::XrcRecv));
+        return Ok(finish(object, Qp::XrcRecv(record)));
     }
     // SAFETY: the caller's promise.
     let (pd, send_cq, srq) =
@@ -83,7 +84,13 @@ unsafe fn create(
     let (domain, send_cq, signal_all) = (pd.body(), send_cq.body(), attr.sq_sig_all != 0);
     let blueprint = Blueprint { domain, cap: attr.cap, signal_all, send_cq, receives };
     let qp = blueprint.build(device, create, undo)?;
-    Ok(object.finish(qp))
+    Ok(finish(object, qp))
+}
+
+/// Makes the QP whole, and shows it to `qedrctl ps`.
+pub fn finish(mut object: Unfinished<ibv_qp>, qp: Qp<'static>) -> Live<ibv_qp> {
+    qp.show(object.public().qp_type, object.public().qp_num);
+    object.finish(qp)
 }
 
 /// # Safety
@@ -157,7 +164,7 @@ pub unsafe extern "C" fn open_qp(
 ) -> Option<Live<ibv_qp>> {
     creation("ibv_open_qp", || {
         Errno::INVALID.unless(!attr.xrcd.is_null())?;
-        let qp = Unfinished::<ibv_qp>::new()?;
+        let (qp, record) = (Unfinished::<ibv_qp>::new()?, context.device().telemetry.record()?);
         let mut request = Command::<ib_uverbs_open_qp>::default();
         let mut response = Response::<ib_uverbs_create_qp_resp>::default();
         let size = size_of::<verbs_qp>().try_into().unwrap_or(0);
@@ -165,7 +172,7 @@ pub unsafe extern "C" fn open_qp(
         unsafe {
             command!(ibv_cmd_open_qp(context.raw(), qp.head(), size, attr; request, response))
         }?;
-        Ok(qp.finish(Qp::XrcRecv))
+        Ok(finish(qp, Qp::XrcRecv(record)))
     })
 }
 
@@ -211,6 +218,12 @@ impl Modification for Modify<'_> {
         self.has(IBV_QP_STATE).then_some(self.attr.qp_state)
     }
 
+    fn peer(&self) -> (Option<[u8; 16]>, Option<u32>) {
+        // SAFETY: any bytes are a GID.
+        let gid = self.has(IBV_QP_AV).then_some(unsafe { self.attr.ah_attr.grh.dgid.raw });
+        (gid, self.has(IBV_QP_DEST_QPN).then_some(self.attr.dest_qp_num))
+    }
+
     /// It counts as our own if we can't tell.
     fn is_loopback(&self) -> Option<bool> {
         let ibv_ah_attr { grh, port_num, .. } = self.has(IBV_QP_AV).then_some(self.attr.ah_attr)?;
@@ -242,6 +255,7 @@ impl Modification for Modify<'_> {
 /// # Safety
 /// The application does not use the QP again, if this succeeds.
 pub unsafe extern "C" fn destroy_qp(qp: Live<ibv_qp>) -> c_int {
+    qp.body().flush();
     let command = || match qp.body().ud() {
         Some(body) => body.detach(),
         // SAFETY: the QP is live until the command has returned.

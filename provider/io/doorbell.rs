@@ -22,14 +22,15 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    fn new(fd: c_int, offset: u64, len: usize) -> Result<Self> {
+    fn new(fd: c_int, offset: u64, len: usize) -> Result<Arc<Self>> {
         // The offset is a cookie, and all 64 bits of it count.
         let offset = offset as libc::off_t;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         let base =
             unsafe { libc::mmap(null_mut(), len, libc::PROT_WRITE, libc::MAP_SHARED, fd, offset) };
         let base = NonNull::new(base).filter(|base| base.as_ptr() != libc::MAP_FAILED);
-        Ok(Self { base: base.ok_or_else(Errno::last)?.cast(), len })
+        let mapping = Self { base: base.ok_or_else(Errno::last)?.cast(), len };
+        Arc::try_new(mapping).map_err(|_| Errno::NO_MEMORY)
     }
 
     /// A `T` at an offset that the kernel gave us.
@@ -55,8 +56,7 @@ pub struct Region {
 
 impl Region {
     pub fn map(fd: c_int, offset: u64, len: usize) -> Result<Self> {
-        let mapping = Arc::try_new(Mapping::new(fd, offset, len)?).map_err(|_| Errno::NO_MEMORY)?;
-        Ok(Self { fd, mapping })
+        Ok(Self { fd, mapping: Mapping::new(fd, offset, len)? })
     }
 
     /// The first `count` DPM windows, or as many as the region holds.
@@ -84,6 +84,7 @@ impl Region {
 }
 
 /// A doorbell register of `T`'s width.
+#[derive(Clone)]
 pub struct Register<T> {
     address: NonNull<T>,
     _mapping: Arc<Mapping>,
@@ -111,11 +112,12 @@ impl<T> Register<T> {
 }
 
 /// A queue's register, and the record that the kernel replays if the adapter drops doorbells.
+#[derive(Clone)]
 #[repr(C)]
 pub struct Doorbell<T> {
     pub register: Register<T>,
     record: NonNull<AtomicU64>,
-    _page: Option<Mapping>,
+    _page: Option<Arc<Mapping>>,
 }
 
 // SAFETY: the record is an atomic, in a static or in the page that it owns.

@@ -7,6 +7,7 @@ pub mod descriptor;
 pub mod doorbell;
 pub mod memory;
 pub mod process;
+pub mod records;
 pub mod registered;
 pub mod thread;
 pub mod udp;

@@ -1,5 +1,6 @@
 //! What the provider asks of the process around it.
 
+use crate::error::{Errno, Result};
 use std::ffi::{CStr, c_char};
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -32,6 +33,12 @@ pub fn write_to(file: Option<&File>, bytes: &[u8]) {
 }
 
 pub use std::process::id;
+
+/// Has every child that `fork` makes from now on call `handler`.
+pub fn after_fork(handler: extern "C" fn()) -> Result<()> {
+    // SAFETY: the library is never unloaded, so the handler stays.
+    Errno::check(unsafe { libc::pthread_atfork(None, None, Some(handler)) })
+}
 
 pub fn page_size() -> usize {
     // SAFETY: it has no preconditions.

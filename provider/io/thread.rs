@@ -1,11 +1,13 @@
 //! What the provider asks of threads: their identity, sleep, cancellation and helpers.
 
 use crate::error::{Errno, Result};
+use once_cell::race::OnceNonZeroUsize;
 use std::arch::asm;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::num::NonZero;
 use std::ptr::{from_ref, null, null_mut};
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::time::Duration;
 
 /// A number that no other living thread has, and that is not 0: the thread pointer.
@@ -20,6 +22,44 @@ pub fn current() -> usize {
         asm!("mrs {}, tpidr_el0", out(reg) pointer, options(pure, nomem, nostack, preserves_flags));
     }
     pointer
+}
+
+/// glibc's `__libc_single_threaded`, which is not 0 until the process starts a second thread.
+/// Releases before 2.32 lack it.
+pub fn single_threaded_flag() -> Option<&'static AtomicU8> {
+    const MISSING: NonZero<usize> = NonZero::<usize>::MAX;
+    static ADDRESS: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    let address = ADDRESS.get_or_init(|| {
+        // SAFETY: the name is terminated. The default scope finds the program's copy, if it has one.
+        let flag = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()) };
+        NonZero::new(flag.expose_provenance()).unwrap_or(MISSING)
+    });
+    // SAFETY: it is a `char` that lasts as long as the process, and that changes only while there
+    // is one thread.
+    (address != MISSING).then(|| unsafe { &*std::ptr::with_exposed_provenance(address.get()) })
+}
+
+/// Whether this thread can keep an ordinary one from running for as long as it likes.
+pub fn is_real_time() -> bool {
+    // SAFETY: it takes no pointer.
+    let policy = unsafe { libc::sched_getscheduler(0) } & !libc::SCHED_RESET_ON_FORK;
+    !matches!(policy, libc::SCHED_OTHER | libc::SCHED_BATCH | libc::SCHED_IDLE)
+}
+
+/// Asks that this thread's sleeps end on time, and that it then gets the CPU from one that spins.
+/// The second takes Linux 6.12. A kernel may refuse either.
+pub fn ask_to_wake_promptly() {
+    const KEEP_POLICY: u64 = 8;
+    const SHORTEST_SLICE_NANOSECONDS: u64 = 100_000;
+    // SAFETY: none of these takes a pointer but to `attr`, which is as long as it says.
+    unsafe {
+        libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong);
+        let mut attr: libc::sched_attr = std::mem::zeroed();
+        attr.size = size_of_val(&attr).try_into().unwrap_or(0);
+        attr.sched_nice = libc::getpriority(libc::PRIO_PROCESS, 0);
+        (attr.sched_flags, attr.sched_runtime) = (KEEP_POLICY, SHORTEST_SLICE_NANOSECONDS);
+        libc::syscall(libc::SYS_sched_setattr, 0, &attr, 0);
+    }
 }
 
 /// Sleeps if `word` has `value`, until it is woken or the time is up. It may return sooner.

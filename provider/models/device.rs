@@ -41,6 +41,10 @@ impl Modification for ToState {
         Some(self.0)
     }
 
+    fn peer(&self) -> (Option<[u8; 16]>, Option<u32>) {
+        (None, None)
+    }
+
     fn is_loopback(&self) -> Option<bool> {
         None
     }
@@ -71,13 +75,20 @@ pub fn with_device(protocol: Protocol, dpm_flags: u8, run: impl FnOnce(FakeDevic
         dpm_flags,
         ..Default::default()
     };
-    let context =
-        &Context::new("fake", c"", protocol, file.as_raw_fd(), &response, ForkCalls::none())
-            .unwrap();
+    let context = &Context::new(
+        "fake",
+        c"",
+        protocol,
+        file.as_raw_fd(),
+        &response,
+        ForkCalls::none(),
+        Default::default(),
+    )
+    .unwrap();
     let answer =
         CreateCqResponse { db_offset: 0x260, db_rec_addr: page(CQ_RECORD), ..Default::default() };
     let domain = &Domain::plain();
-    let cq = &Cq::new(context, 1, None, Threads::MANY, |_, _| Ok(answer), || ()).unwrap();
+    let cq = &Cq::new(context, 1, None, Threads::all(), |_, _| Ok(answer), || ()).unwrap();
     run(FakeDevice { file, context, domain, cq });
 }
 
@@ -116,7 +127,7 @@ impl<'a> FakeDevice<'a> {
 
     pub fn poll(self, most: usize) -> Vec<ibv_wc> {
         crate::io::written(most, |out: &mut [MaybeUninit<ibv_wc>]| {
-            if most == 0 || self.cq.is_idle() {
+            if most == 0 || !self.cq.attend() {
                 return 0;
             }
             let mut poller = self.cq.poller.lock().unwrap();

@@ -7,8 +7,10 @@ use crate::error::Result;
 use crate::queue::batch::Builder;
 use crate::queue::rq::ReceiveQueue;
 use crate::sync::lock::Lock;
+use crate::telemetry::{Listing, set};
 use crate::ud;
 use connected::{Receiver, Sender};
+use qedr_telemetry::kind;
 use rdma_core_sys::*;
 
 /// The tag has a cache line to itself, and a send queue is at the same place in each variant.
@@ -19,7 +21,7 @@ pub enum Qp<'a> {
     /// XRC's sending end.
     XrcSend(Sender<'a>),
     /// XRC's receiving end, which lives in the kernel. Its receives are an SRQ's.
-    XrcRecv,
+    XrcRecv(Listing),
     Ud(datagram::Datagram),
 }
 
@@ -27,6 +29,8 @@ pub enum Qp<'a> {
 pub trait Modification {
     /// The state that it asks for, if any.
     fn state(&self) -> Option<ibv_qp_state>;
+    /// The peer's GID and its QP's number, where it sets them.
+    fn peer(&self) -> (Option<[u8; 16]>, Option<u32>);
     /// Whether its new address is our own port's, if it has one.
     fn is_loopback(&self) -> Option<bool>;
     /// Has the kernel change its QP, or else UD.
@@ -38,7 +42,7 @@ impl<'a> Qp<'a> {
     fn sender(&self) -> Option<&Sender<'a>> {
         match self {
             Self::Rc(sender, _) | Self::XrcSend(sender) => Some(sender),
-            Self::XrcRecv | Self::Ud(_) => None,
+            Self::XrcRecv(_) | Self::Ud(_) => None,
         }
     }
 
@@ -53,7 +57,7 @@ impl<'a> Qp<'a> {
     pub fn rq(&self) -> Option<&Lock<ReceiveQueue>> {
         match self {
             Self::Rc(_, receiver) => receiver.rq.as_ref(),
-            Self::XrcSend(_) | Self::XrcRecv | Self::Ud(_) => None,
+            Self::XrcSend(_) | Self::XrcRecv(_) | Self::Ud(_) => None,
         }
     }
 
@@ -78,11 +82,42 @@ impl<'a> Qp<'a> {
             || self.sender().is_some_and(|sender| sender.signal_all)
     }
 
+    fn record(&self) -> &Listing {
+        match self {
+            Self::Rc(sender, _) | Self::XrcSend(sender) => &sender.record,
+            Self::XrcRecv(record) => record,
+            Self::Ud(datagram) => &datagram.record,
+        }
+    }
+
+    /// Lets `qedrctl ps` see it.
+    pub fn show(&self, transport: ibv_qp_type, number: u32) {
+        set(&self.record().transport, transport);
+        set(&self.record().number, number);
+        self.record().show(kind::QP);
+    }
+
+    /// Hands the adapter any requests that are being held back.
+    pub fn flush(&self) {
+        self.sender().inspect(|sender| sender.flush());
+    }
+
     pub fn modify(&self, change: &impl Modification) -> Result<()> {
         match self {
             Self::Rc(sender, receiver) => connected::modify(sender, Some(receiver), change),
             Self::XrcSend(sender) => connected::modify(sender, None, change),
-            Self::XrcRecv | Self::Ud(_) => change.command(),
+            Self::XrcRecv(_) | Self::Ud(_) => change.command(),
+        }?;
+        let (record, (gid, number)) = (self.record(), change.peer());
+        change.state().inspect(|&state| set(&record.state, state));
+        if change.state() == Some(IBV_QPS_RESET) {
+            set(&record.error_status, IBV_WC_SUCCESS);
         }
+        number.inspect(|&number| set(&record.peer_qp_number, number));
+        if let Some(gid) = gid {
+            let halves: [u64; 2] = zerocopy::transmute!(gid);
+            record.peer_gid.iter().zip(halves).for_each(|(field, half)| set(field, half));
+        }
+        Ok(())
     }
 }

@@ -15,6 +15,8 @@ pub struct ReceiveQueue {
     /// iWARP's second doorbell.
     pub doorbell2: Option<Register<u32>>,
     pub work: WorkQueue,
+    /// Whether each receive of a list gets its own doorbell, as with stock libqedr.
+    pub rings_for_each: bool,
 }
 
 impl ReceiveQueue {

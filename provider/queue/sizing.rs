@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::error::{Errno, Result};
 use crate::hw::sq::{ATOMIC_ELEMENTS, HEADER_ELEMENTS, MAX_ELEMENTS};
 use crate::hw::{Element, MAX_SGES, inline};
+use crate::settings::Departure;
 use rdma_core_sys::ibv_qp_cap;
 
 /// The most SGEs, as caps count them. A program that asks for more is granted this many: the
@@ -16,19 +17,23 @@ use rdma_core_sys::ibv_qp_cap;
 pub const MAX_SGES_CAP: u32 = MAX_SGES as u32;
 
 /// This many requests of any size fit in a queue that is at least as deep.
-const ROOMY_DEPTH: usize = 64;
+const ROOMY_DEPTH: u16 = 64;
 
 /// A queue's depth, and the elements that its ring needs before rounding up to pages.
 #[derive(Debug, Clone, Copy)]
 pub struct RingSize {
-    pub depth: usize,
+    pub depth: u16,
     pub elements: usize,
 }
 
 impl RingSize {
-    fn new(depth: u32, each: usize, largest: usize) -> Self {
-        let depth = depth.max(1) as usize;
-        Self { depth, elements: (depth * each).max(depth.min(ROOMY_DEPTH) * largest) }
+    /// `depth` is within the adapter's limits.
+    fn new(context: &Context, depth: u32, each: usize, largest: usize) -> Self {
+        let depth = u16::try_from(depth.max(1)).unwrap_or(u16::MAX);
+        let roomy =
+            if context.settings.allows(Departure::SmallRings) { ROOMY_DEPTH } else { depth };
+        let elements = (usize::from(depth) * each).max(usize::from(depth.min(roomy)) * largest);
+        Self { depth, elements }
     }
 
     pub fn send(context: &Context, cap: &ibv_qp_cap) -> Result<Self> {
@@ -39,21 +44,22 @@ impl RingSize {
                 && inline <= context.protocol.max_inline().into(),
         )?;
         let each = (HEADER_ELEMENTS + sges.max(inline::elements(inline))).max(ATOMIC_ELEMENTS);
-        Ok(Self::new(cap.max_send_wr, each, MAX_ELEMENTS))
+        Ok(Self::new(context, cap.max_send_wr, each, MAX_ELEMENTS))
     }
 
     pub fn receive(context: &Context, cap: &ibv_qp_cap) -> Result<Self> {
         let sges = cap.max_recv_sge.min(MAX_SGES_CAP) as usize;
         Errno::INVALID.unless(cap.max_recv_wr <= context.limits.receives)?;
-        Ok(Self::new(cap.max_recv_wr, sges.max(1), MAX_SGES))
+        Ok(Self::new(context, cap.max_recv_wr, sges.max(1), MAX_SGES))
     }
 }
 
 /// What rings of these real sizes guarantee at full depth.
 #[expect(clippy::cast_possible_truncation, reason = "each value is within the adapter's limits")]
 pub fn guaranteed(context: &Context, send: RingSize, receive: Option<RingSize>) -> ibv_qp_cap {
-    let depth = |size: Option<RingSize>| size.map_or(0, |size| size.depth as u32);
-    let each = |size: Option<RingSize>| size.map_or(0, |size| size.elements / size.depth);
+    let depth = |size: Option<RingSize>| size.map_or(0, |size| size.depth.into());
+    let each =
+        |size: Option<RingSize>| size.map_or(0, |size| size.elements / usize::from(size.depth));
     let send_data = each(Some(send)).saturating_sub(HEADER_ELEMENTS);
     let inline = send_data * size_of::<Element>();
     ibv_qp_cap {

@@ -2,12 +2,14 @@
 
 use super::work::{Occupancy, WorkQueue, WqeInfo};
 use super::{by_count, total_length};
+use crate::coalesce::{self, Coalescer};
 use crate::context::{Context, Dpm};
 use crate::error::{Errno, Result};
 use crate::hw::sq::{self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Operation, flag};
 use crate::hw::{Element, MAX_LENGTH, dpm, fill, inline};
 use crate::path::Path;
 use crate::sync::shadow::Wr;
+use crate::telemetry::increment;
 use crate::windows::Claim;
 use rdma_core_sys::ibv_sge;
 
@@ -41,20 +43,28 @@ pub struct Options {
 #[repr(C)]
 pub struct SendQueue<'a> {
     pub options: Options,
-    dpm: Dpm,
-    max_inline: u16,
     flags: FlagTable,
     /// The newest WQE's control bytes, with the inline flag as the program gave it. The WQE itself
     /// lacks that flag if it has no data.
     last: Control,
+    /// A post that leaves more requests than this in the queue simply rings the doorbell.
+    plain_above: u16,
+    max_inline: u16,
+    pub work: WorkQueue,
+    dpm: Dpm,
     /// `None` until the first burst.
     window: Option<Claim<'a>>,
-    pub work: WorkQueue,
     context: &'a Context<'a>,
+    coalescer: Option<Coalescer<'a>>,
 }
 
 impl<'a> SendQueue<'a> {
-    pub fn new(context: &'a Context, work: WorkQueue, options: Options) -> Self {
+    pub fn new(
+        context: &'a Context,
+        work: WorkQueue,
+        options: Options,
+        coalescer: Option<Coalescer<'a>>,
+    ) -> Self {
         let mut queue = Self {
             options,
             dpm: context.dpm,
@@ -64,6 +74,8 @@ impl<'a> SendQueue<'a> {
             window: None,
             work,
             context,
+            plain_above: if coalescer.is_some() { u16::MAX } else { 1 },
+            coalescer,
         };
         queue.set_loopback(false);
         queue
@@ -171,7 +183,7 @@ impl<'a> SendQueue<'a> {
         let inline_if = |is| if is { control.with(flag::INLINE_FLG) } else { control };
         let asked = inline_if(shape.inline);
         let record = || Wr { wr_id: request.wr_id, info: WqeInfo::new(shape.length, asked).0 };
-        self.work.append(
+        let occupancy = self.work.append(
             path,
             size,
             record,
@@ -187,7 +199,9 @@ impl<'a> SendQueue<'a> {
                 ));
                 encode_data(data);
             },
-        )
+        )?;
+        self.work.shadow.mark(control.has(flag::COMP_FLG));
+        Ok(occupancy)
     }
 
     /// Names the XRC SRQ of the last request.
@@ -207,10 +221,26 @@ impl<'a> SendQueue<'a> {
         self.last = Control::default();
     }
 
+    /// Whether [`Self::submit`] is the way to hand over requests that have filled the queue so far.
+    #[inline(always)]
+    pub fn is_plain(&self, occupancy: Occupancy) -> bool {
+        occupancy > self.plain_above.into()
+    }
+
     /// Hands the added requests to the adapter, with one doorbell.
     #[inline(always)]
     pub fn submit(&self) {
         self.work.doorbell.ring(self.work.commit());
+    }
+
+    /// The same for a busy queue that may hold its doorbell back.
+    #[inline(always)]
+    pub fn submit_coalescing(&mut self) {
+        let is_single = self.work.shadow.unpublished().requests() == 1;
+        let doorbell = self.work.commit();
+        if !self.coalescer.as_mut().is_some_and(|it| it.submit(doorbell, is_single)) {
+            coalesce::ring(&self.work.doorbell, doorbell);
+        }
     }
 
     /// The same for a request that is alone in the queue, which goes by DPM if it may.
@@ -233,6 +263,7 @@ impl<'a> SendQueue<'a> {
         if has_burst {
             // Not sooner: a replay must not run the request with its burst still to come.
             self.work.doorbell.record(doorbell);
+            increment(&self.work.shadow.counts().others);
         } else {
             self.work.doorbell.ring(doorbell);
         }

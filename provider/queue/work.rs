@@ -6,9 +6,11 @@ use crate::hw::sq::Control;
 use crate::hw::{Element, doorbell};
 use crate::io::doorbell::Doorbell;
 use crate::io::memory::{Memory, Purpose};
+use crate::io::records::Counts;
 use crate::io::work_ring::WorkRing;
 use crate::path::Path;
-use crate::sync::shadow::{self, Consumer, Cursor, Producer, Wr};
+use crate::sync::shadow::{self, Consumer, Producer, Wr};
+use crate::telemetry::increment;
 
 /// What the shadow ring keeps of a request beside its `wr_id`. A receive's control has only a size.
 #[derive(Debug, Clone, Copy, Default)]
@@ -40,10 +42,16 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn new(size: RingSize, memory: &Memory, purpose: Purpose) -> Result<(Self, Consumer)> {
+    pub fn new(
+        size: RingSize,
+        memory: &Memory,
+        purpose: Purpose,
+        counts: Counts,
+    ) -> Result<(Self, Consumer)> {
         let ring = WorkRing::new(memory.buffer(size.elements * size_of::<Element>(), purpose)?);
         let size = RingSize { elements: ring.elements(), ..size };
-        let (shadow, consumer) = shadow::new(size.depth, size.elements).ok_or(Errno::NO_MEMORY)?;
+        let (shadow, consumer) =
+            shadow::new(size.depth, size.elements, counts).ok_or(Errno::NO_MEMORY)?;
         Ok((Self { ring, size, shadow }, consumer))
     }
 }
@@ -53,10 +61,8 @@ pub type Occupancy = usize;
 
 #[repr(C)]
 pub struct WorkQueue {
-    /// Where the next WQE goes. Those before it may not all have been submitted yet.
-    tail: Cursor,
+    pub shadow: Producer,
     pub icid: u16,
-    shadow: Producer,
     pub doorbell: Doorbell<u32>,
     pub ring: WorkRing,
 }
@@ -64,7 +70,7 @@ pub struct WorkQueue {
 impl WorkQueue {
     pub fn new(storage: Storage, doorbell: Doorbell<u32>, icid: u16, is_open: bool) -> Self {
         let Storage { ring, shadow, .. } = storage;
-        let mut queue = Self { tail: Cursor::default(), icid, shadow, doorbell, ring };
+        let mut queue = Self { icid, shadow, doorbell, ring };
         queue.rewind();
         queue.ring.set_open(is_open);
         queue
@@ -80,10 +86,14 @@ impl WorkQueue {
         encode: impl FnOnce(&mut [Element]),
     ) -> Result<Occupancy> {
         let place = self.ring.place(path, size)?;
-        let (start, end) = (self.tail, self.tail.after(size));
-        let occupancy = self.shadow.occupancy(end).ok_or(Errno::NO_MEMORY)?;
-        self.tail = end;
-        self.shadow.record(start, record());
+        let Some(occupancy) = self.shadow.add(size, record) else {
+            if path == Path::Slow {
+                let counts = self.shadow.counts();
+                let is_full = self.shadow.is_full();
+                increment(if is_full { &counts.refused_full } else { &counts.refused_beyond_caps });
+            }
+            return Err(Errno::NO_MEMORY);
+        };
         place.write(encode);
         Ok(occupancy)
     }
@@ -91,28 +101,27 @@ impl WorkQueue {
     /// Makes the added requests outstanding, and returns the doorbell that announces them.
     #[inline(always)]
     pub fn commit(&self) -> u32 {
-        self.shadow.publish(self.tail);
+        self.shadow.publish();
         self.doorbell_value()
     }
 
     #[inline(always)]
     pub fn doorbell_value(&self) -> u32 {
-        doorbell::producer(self.icid, self.tail.requests())
+        doorbell::producer(self.icid, self.shadow.tail().requests())
     }
 
     /// Takes back the requests that are not committed, and returns the first one's first element.
     pub fn retract(&mut self) -> Option<Element> {
         // A closed queue has taken nothing, and a reset may be rewinding its shadow ring.
         self.ring.is_open().then_some(())?;
-        let committed = self.shadow.published();
-        let elements = std::mem::replace(&mut self.tail, committed).since(committed).elements();
+        let elements = self.shadow.retract().elements();
         (elements != 0).then(|| self.ring.retract(elements))
     }
 
     /// Starts over, as the adapter does on a reset. The kernel replays every record, so this one must
     /// neither announce the old requests nor be all zeros, which is a doorbell for icid 0.
     pub fn rewind(&mut self) {
-        self.tail = Cursor::default();
+        self.shadow.rewind();
         self.ring.rewind();
         self.doorbell.record(self.doorbell_value());
     }

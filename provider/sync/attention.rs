@@ -12,6 +12,8 @@ pub enum Reason {
     Purge = 1,
     /// CQEs wait in the backlog.
     Backlog = 2,
+    /// A send queue is holding a doorbell back.
+    Held = 4,
     /// A UD QP completes into it.
     Software = 8,
 }

@@ -2,28 +2,37 @@
 
 use super::raw_lock::{RawLock, Refusal};
 use crate::error::{Errno, Result};
+use crate::io::thread;
 use crate::log;
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-/// Whether several threads may use an object at once.
+static ALWAYS: AtomicU8 = AtomicU8::new(1);
+static NEVER: AtomicU8 = AtomicU8::new(0);
+
+/// Which threads may use an object. While there is only one, its lock needs no atomic instruction.
 #[derive(Debug, Clone, Copy)]
 pub struct Threads {
-    many: bool,
+    /// Not 0 while no other thread can be taking the lock.
+    is_alone: &'static AtomicU8,
 }
 
 impl Threads {
-    pub const MANY: Self = Self { many: true };
+    /// All that the process has, which may be only one so far.
+    pub fn all() -> Self {
+        Self { is_alone: thread::single_threaded_flag().unwrap_or(&NEVER) }
+    }
 
     /// # Safety
     /// No two threads ever use the locks made with this at the same time.
     pub const unsafe fn one() -> Self {
-        Self { many: false }
+        Self { is_alone: &ALWAYS }
     }
 
-    pub fn lock<T>(self, value: T) -> Lock<T> {
+    pub const fn lock<T>(self, value: T) -> Lock<T> {
         Lock { raw: RawLock::new(), threads: self, value: UnsafeCell::new(value) }
     }
 }
@@ -43,15 +52,15 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 pub struct Guard<'a, T>(&'a Lock<T>, PhantomData<&'a mut T>);
 
 impl<T> Lock<T> {
-    /// A lock for any number of threads.
-    pub fn new(value: T) -> Self {
-        Threads::MANY.lock(value)
+    /// A lock that is always atomic, for what is off the fast path or shared with a helper thread.
+    pub const fn new(value: T) -> Self {
+        Threads { is_alone: &NEVER }.lock(value)
     }
 
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        let is_taken =
-            if self.threads.many { self.raw.try_lock() } else { self.raw.try_lock_alone() };
+        let is_alone = self.threads.is_alone.load(Relaxed) != 0;
+        let is_taken = if is_alone { self.raw.try_lock_alone() } else { self.raw.try_lock() };
         is_taken.then(|| Guard(self, PhantomData))
     }
 
@@ -64,7 +73,7 @@ impl<T> Lock<T> {
     #[cold]
     #[inline(never)]
     fn wait(&self) -> Result<Guard<'_, T>> {
-        if !self.threads.many && !self.raw.is_mine() {
+        if std::ptr::eq(self.threads.is_alone, &ALWAYS) && !self.raw.is_mine() {
             log::abort("two threads are using a single-threaded CQ or a thread domain at once");
         }
         self.lock_within(Duration::MAX)

@@ -4,6 +4,7 @@ pub mod attention;
 pub mod cq_cursor;
 mod cq_head;
 pub mod lock;
+pub mod pending;
 mod primitives;
 mod raw_lock;
 pub mod shadow;

@@ -1,8 +1,9 @@
 //! What this folder is built from. The loom tests put their own in its place.
 
+pub use crate::io::records::Counts;
 pub use crate::io::thread::{current as current_thread, sleep_while, wake_all};
 pub use std::hint::spin_loop;
-pub use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 pub use std::thread::yield_now;
 pub use triomphe::Arc;
 
@@ -20,3 +21,9 @@ pub fn share<T>(value: T) -> Option<Arc<T>> {
 pub fn zeroed_pairs(count: usize) -> Option<Box<[[AtomicU64; 2]]>> {
     FromZeros::new_box_zeroed_with_elems(count).ok()
 }
+
+/// Makes a function `const`, which one that makes loom's atomics can't be.
+macro_rules! const_unless_loom {
+    (pub $($function:tt)*) => { pub const $($function)* };
+}
+pub(super) use const_unless_loom;

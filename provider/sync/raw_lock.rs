@@ -4,7 +4,7 @@
 //! mutex costs. So a release wakes nobody. A waiter spins briefly and then sleeps, which lets the
 //! holder run whatever their priorities are. It wakes by itself, or when the lock is next wanted.
 
-use super::primitives::{AtomicU32, AtomicUsize, SPINS};
+use super::primitives::{AtomicU32, AtomicUsize, SPINS, const_unless_loom};
 use super::primitives::{current_thread, sleep_while, spin_loop, wake_all, yield_now};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::compiler_fence;
@@ -29,8 +29,10 @@ pub enum Refusal {
 }
 
 impl RawLock {
-    pub fn new() -> Self {
-        Self { holder: AtomicUsize::new(0), sleeper: AtomicU32::new(0) }
+    const_unless_loom! {
+        pub fn new() -> Self {
+            Self { holder: AtomicUsize::new(0), sleeper: AtomicU32::new(0) }
+        }
     }
 
     #[inline(always)]

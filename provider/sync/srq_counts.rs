@@ -1,67 +1,77 @@
 //! How many of an SRQ's receives are outstanding, when any number of CQs may complete them.
+//!
+//! The first CQ to serve the SRQ has the count `completed` to itself, which spares it an atomic
+//! add. The rest share `others`.
 
-use super::primitives::{Arc, AtomicI32, AtomicUsize, share};
+use super::primitives::{AtomicUsize, Counts};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// All counts wrap.
-#[derive(Default)]
-struct Counts {
-    posted: AtomicI32,
-    /// The first CQ to serve the SRQ. It has a count to itself, which spares it a locked add.
+pub struct SrqCounts {
+    counts: Counts,
     first_cq: AtomicUsize,
-    completed_by_first: AtomicI32,
-    completed_by_others: AtomicI32,
 }
 
-#[derive(Clone)]
-pub struct SrqCounts(Arc<Counts>);
+/// The SRQ's side, used under its lock.
+pub struct SrqProducer(pub Counts);
 
 /// One CQ's right to complete the SRQ's receives, used under that CQ's lock.
 pub struct SrqConsumer {
-    counts: SrqCounts,
+    pub counts: Counts,
     is_first: bool,
 }
 
+#[inline(always)]
+fn completed(counts: &Counts) -> u64 {
+    counts.completed.load(Acquire).wrapping_add(counts.others.load(Acquire))
+}
+
 impl SrqCounts {
-    pub fn new() -> Option<Self> {
-        share(Counts::default()).map(Self)
+    pub fn new(counts: Counts) -> Self {
+        Self { counts, first_cq: AtomicUsize::new(0) }
     }
 
+    pub fn producer(&self) -> SrqProducer {
+        SrqProducer(self.counts.clone())
+    }
+
+    /// `cq` is any number that no other living CQ has, and is not 0.
+    pub fn consumer(&self, cq: usize) -> SrqConsumer {
+        let first = self.first_cq.compare_exchange(0, cq, Relaxed, Relaxed);
+        SrqConsumer { counts: self.counts.clone(), is_first: first.is_ok() || first == Err(cq) }
+    }
+}
+
+impl SrqProducer {
+    /// At most this many of the first `posted` receives are outstanding. It is negative only if
+    /// two CQs have each had a false CQE for the last one.
     #[inline(always)]
-    pub fn completed(&self) -> i32 {
-        let Counts { completed_by_first, completed_by_others, .. } = &*self.0;
-        completed_by_first.load(Acquire).wrapping_add(completed_by_others.load(Acquire))
+    pub fn outstanding_of(&self, posted: u64) -> i64 {
+        posted.wrapping_sub(completed(&self.0)) as i64
     }
 
     /// Must come before the adapter is told, or a CQE could seem to be for nothing.
     #[inline(always)]
-    pub fn publish(&self, posted: i32) {
+    pub fn publish(&self, posted: u64) {
         self.0.posted.store(posted, Release);
-    }
-
-    /// `cq` is any number that no other living CQ has, and is not 0.
-    pub fn srq_consumer(&self, cq: usize) -> SrqConsumer {
-        let first = self.0.first_cq.compare_exchange(0, cq, Relaxed, Relaxed);
-        SrqConsumer { counts: self.clone(), is_first: first.is_ok() || first == Err(cq) }
     }
 }
 
 impl SrqConsumer {
-    /// At least this many receives are outstanding.
+    /// At least as many receives as the adapter can have completed into this CQ.
     #[inline(always)]
-    pub fn outstanding(&self) -> i32 {
-        let completed = self.counts.completed();
-        self.counts.0.posted.load(Acquire).wrapping_sub(completed)
+    pub fn outstanding(&self) -> i64 {
+        let completed = completed(&self.counts);
+        self.counts.posted.load(Acquire).wrapping_sub(completed) as i64
     }
 
     /// Gives the places of some receives back.
     #[inline(always)]
-    pub fn complete(&self, count: i32) {
-        let Counts { completed_by_first, completed_by_others, .. } = &*self.counts.0;
+    pub fn complete(&self, count: u64) {
+        let counts = &*self.counts;
         if self.is_first {
-            completed_by_first.store(completed_by_first.load(Relaxed).wrapping_add(count), Release);
+            counts.completed.store(counts.completed.load(Relaxed).wrapping_add(count), Release);
         } else {
-            completed_by_others.fetch_add(count, Release);
+            counts.others.fetch_add(count, Release);
         }
     }
 }

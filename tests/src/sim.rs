@@ -132,6 +132,11 @@ impl Sim {
         self.options(["--quirk", "invalidate-regions"])
     }
 
+    /// Has our provider coalesce doorbells.
+    pub fn coalescing(self) -> Self {
+        self.env("QEDR_RS_COALESCE", "1")
+    }
+
     /// Whether the kernel lets a provider use enhanced DPM.
     pub fn grants_enhanced_dpm(&self) -> bool {
         self.dpm && !self.iwarp && self.kernel != Kernel::NoDpmFlag

@@ -61,6 +61,11 @@ trait Target: Sized + 'static {
     /// `wr` has this form, and its SGEs and any inline data are there.
     unsafe fn add(&mut self, path: Path, wr: &Self::Wr, form: Form) -> Result<Self::Added>;
     fn submit(guard: Guard<Self>, added: Self::Added);
+    /// If each request of a list is to have its own doorbell, the call that rings it.
+    #[inline(always)]
+    fn ring_for_each(&self) -> Option<fn(&Self)> {
+        None
+    }
 }
 
 #[expect(non_upper_case_globals, reason = "named for its op")]
@@ -130,12 +135,6 @@ unsafe extern "C" fn list<Q: Target>(
     first: &Q::Wr,
     bad: *mut *mut Q::Wr,
 ) -> c_int {
-    #[cold]
-    #[inline(never)]
-    unsafe fn add_slowly<Q: Target>(queue: &mut Q, wr: &Q::Wr) -> Result<Q::Added> {
-        // SAFETY: the request is whole, and this is its own form.
-        unsafe { queue.add(Path::Slow, wr, Q::inspect(wr).0) }
-    }
     let refuse = |wr: &Q::Wr, error: Errno| {
         // SAFETY: the caller's promise.
         unsafe { bad.write(std::ptr::from_ref(wr).cast_mut()) };
@@ -150,6 +149,11 @@ unsafe extern "C" fn list<Q: Target>(
         Ok(queue) => queue,
         Err(error) => return refuse(first, error),
     };
+    if let Some(ring) = queue.ring_for_each() {
+        // SAFETY: each request of the list is whole.
+        return unsafe { one_by_one(&mut *queue, first, ring) }
+            .map_or_else(|(wr, error)| refuse(wr, error), |()| 0);
+    }
     let (mut next, mut last, mut code) = (Some(first), None, 0);
     while let Some(wr) = next {
         // SAFETY: the request is whole, and each call is given its own form.
@@ -170,4 +174,32 @@ unsafe extern "C" fn list<Q: Target>(
         Q::submit(queue, added);
     }
     code
+}
+
+/// # Safety
+/// The request is whole.
+#[cold]
+#[inline(never)]
+unsafe fn add_slowly<Q: Target>(queue: &mut Q, wr: &Q::Wr) -> Result<Q::Added> {
+    // SAFETY: the caller's promise, and this is the request's own form.
+    unsafe { queue.add(Path::Slow, wr, Q::inspect(wr).0) }
+}
+
+/// Adds each request and rings for it, until one is refused.
+///
+/// # Safety
+/// Each request of the list is whole.
+#[cold]
+unsafe fn one_by_one<'a, Q: Target>(
+    queue: &mut Q,
+    first: &'a Q::Wr,
+    ring: fn(&Q),
+) -> Result<(), (&'a Q::Wr, Errno)> {
+    // SAFETY: a link is null, or leads to the list's next request.
+    for wr in std::iter::successors(Some(first), |wr| unsafe { Q::inspect(wr).1.as_ref() }) {
+        // SAFETY: the caller's promise.
+        unsafe { add_slowly(queue, wr) }.map_err(|error| (wr, error))?;
+        ring(queue);
+    }
+    Ok(())
 }

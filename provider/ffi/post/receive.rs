@@ -12,13 +12,13 @@ use crate::sync::lock::{Guard, Lock};
 use rdma_core_sys::*;
 
 macro_rules! receive_queue {
-    ($queue:ty, |$owner:ident: $type:ty| $lock:expr $(, $more:item)?) => {
+    ($queue:ty, |$owner:ident: $type:ty| $lock:expr $(, $more:item)*) => {
         impl Target for $queue {
             type Owner = $type;
             type Wr = ibv_recv_wr;
             type Added = ();
 
-            $($more)?
+            $($more)*
 
             #[inline(always)]
             fn of(owner: Live<$type>) -> Option<&'static Lock<Self>> {
@@ -55,6 +55,10 @@ receive_queue!(
     ) -> Result<(), (&ibv_recv_wr, Errno)> {
         // SAFETY: the caller's promise.
         unsafe { ud::post::receive(qp.body().ud().ok_or((first, Errno::INVALID))?, first) }
+    },
+    #[inline(always)]
+    fn ring_for_each(&self) -> Option<fn(&Self)> {
+        self.rings_for_each.then_some(Self::submit)
     }
 );
 receive_queue!(SharedQueue, |srq: ibv_srq| Some(&srq.queue));

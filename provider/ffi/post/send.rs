@@ -136,10 +136,15 @@ pub fn submit(guard: Guard<Builder<'static>>, occupancy: Occupancy) -> c_int {
     fn alone(mut guard: Guard<Builder>) {
         guard.queue.submit_alone();
     }
+    #[inline(never)]
+    fn coalescing(mut guard: Guard<Builder>) {
+        guard.queue.submit_coalescing();
+    }
     match occupancy {
-        2.. => guard.queue.submit(),
+        _ if guard.queue.is_plain(occupancy) => guard.queue.submit(),
         1 => alone(guard),
         0 => {}
+        _ => coalescing(guard),
     }
     0
 }

@@ -29,7 +29,7 @@ pub fn prepare(context: Live<ibv_context>, cq: Live<ibv_cq>) -> Result<()> {
     hidden.pid = process::id();
     let pd = *hidden.pd.insert(hidden.pd.or_else(|| alloc_pd(context)).ok_or_else(Errno::last)?);
 
-    let object = Unfinished::<ibv_qp>::new()?;
+    let (object, record) = (Unfinished::<ibv_qp>::new()?, context.device().telemetry.record()?);
     let attr = ibv_qp_init_attr_ex {
         qp_type: IBV_QPT_RC,
         comp_mask: IBV_QP_INIT_ATTR_PD,
@@ -43,9 +43,9 @@ pub fn prepare(context: Live<ibv_context>, cq: Live<ibv_cq>) -> Result<()> {
     let create = |driver| unsafe { create_in_kernel(context, &object, attr, driver) };
     // SAFETY: the kernel has just created it.
     let undo = || _ = unsafe { command!(ibv_cmd_destroy_qp(object.raw())) };
-    let queues = EventQp::new(context.device(), create, undo)?;
+    let queues = EventQp::new(context.device(), &record, create, undo)?;
     // As for XRC's receiving end, each verb on it goes straight to the kernel.
-    let qp = object.finish(Qp::XrcRecv);
+    let qp = object.finish(Qp::XrcRecv(record));
     // SAFETY: nobody else has the QP.
     enter_error_state(context, qp).inspect_err(|_| _ = unsafe { destroy_qp(qp) })?;
     (hidden.qp, *event_qp) = (Some(qp), Some(queues));

@@ -41,7 +41,7 @@ pub unsafe fn create(
         state: IBV_QPS_RESET,
         ..Default::default()
     };
-    Ok(object.finish(body))
+    Ok(crate::ffi::qp::finish(object, body))
 }
 
 /// A UD QP's way to the kernel.

@@ -5,21 +5,26 @@ mod state;
 pub(super) use state::modify;
 
 use super::Qp;
+use crate::coalesce::{Coalescer, Held};
 use crate::context::{Context, Protocol};
 use crate::cq::{Attachment, Cq, QpHandle, Source};
 use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::io::memory::Purpose;
+use crate::io::records::Record;
 use crate::queue::batch::Builder;
 use crate::queue::rq::ReceiveQueue;
 use crate::queue::sizing::{self, RingSize};
 use crate::queue::sq::{Options, SendQueue};
 use crate::queue::work::{Storage, WorkQueue};
+use crate::settings::Departure;
 use crate::srq::Srq;
 use crate::sync::lock::Lock;
 use crate::sync::users::Use;
+use crate::telemetry::{Listing, set};
 use kernel_abi::{CreateQpRequest, CreateQpResponse};
 use rdma_core_sys::*;
+use triomphe::Arc;
 
 /// What such a QP is made of.
 pub struct Blueprint<'a> {
@@ -50,7 +55,10 @@ pub struct Sender<'a> {
     pub(super) signal_all: bool,
     /// The last state that the application set. Holding it orders changes.
     state: Lock<ibv_qp_state>,
+    /// With coalescing, the doorbell that the send queue may be holding back.
+    held: Option<Arc<Held>>,
     attachment: Attachment<'a>,
+    pub(super) record: Listing,
     context: &'a Context<'a>,
     _domain: Use<'a>,
 }
@@ -63,6 +71,21 @@ pub struct Receiver<'a> {
     attachment: Attachment<'a>,
 }
 
+impl Sender<'_> {
+    pub(super) fn flush(&self) {
+        self.held.as_ref().filter(|_| !self.attachment.is_inherited()).inspect(|held| held.flush());
+    }
+}
+
+impl<'a> Receives<'a> {
+    fn cq(self) -> Option<&'a Cq<'a>> {
+        match self {
+            Self::Rq(cq) | Self::Srq(cq, _) => Some(cq),
+            Self::None => None,
+        }
+    }
+}
+
 impl<'a> Blueprint<'a> {
     /// `create` makes the kernel's object, and `undo` destroys it if a later step fails.
     pub fn build(
@@ -73,19 +96,23 @@ impl<'a> Blueprint<'a> {
     ) -> Result<Qp<'a>> {
         let &Self { domain, ref cap, signal_all, send_cq, receives } = self;
         let sq_size = RingSize::send(context, cap)?;
-        let memory = context.memory(domain.allocator);
+        let (memory, record) = (context.memory(domain.allocator), context.telemetry.record()?);
         let (rq, responder) = match receives {
             Receives::Rq(cq) => {
                 let size = RingSize::receive(context, cap)?;
-                let (storage, consumer) = Storage::new(size, &memory, Purpose::ReceiveRing)?;
+                let (storage, consumer) =
+                    Storage::new(size, &memory, Purpose::ReceiveRing, record.part(|it| &it.rq))?;
                 (Some(storage), Some((cq.attach()?, Source::Rq(consumer))))
             }
             Receives::Srq(cq, srq) => {
-                (None, Some((cq.attach()?, Source::Srq(cq.srq_consumer(&srq.counts)))))
+                set(&record.srq, srq.record.id());
+                let source = Source::Srq(cq.srq_consumer(&srq.counts), Record::clone(&record));
+                (None, Some((cq.attach()?, source)))
             }
             Receives::None => (None, None),
         };
-        let (sq, sq_consumer) = Storage::new(sq_size, &memory, Purpose::SendRing)?;
+        let (sq, sq_consumer) =
+            Storage::new(sq_size, &memory, Purpose::SendRing, record.part(|it| &it.sq))?;
         let mut attachment = send_cq.attach()?;
 
         let receive_slot = responder.as_ref().map(|(attachment, _)| attachment.slot());
@@ -99,9 +126,24 @@ impl<'a> Blueprint<'a> {
 
         let finish = || {
             let cap = sizing::guaranteed(context, sq.size, rq.as_ref().map(|rq| rq.size));
+            set(&record.sq_depth, cap.max_send_wr);
+            set(&record.rq_depth, cap.max_recv_wr);
+            set(&record.send_cq, send_cq.record.id());
+            set(&record.recv_cq, receives.cq().map_or(0, |cq| cq.record.id()));
             let (takes_sends, takes_receives) = state::takes_work(context, IBV_QPS_RESET);
             let doorbell =
                 context.doorbells.doorbell(answer.sq_db_offset, answer.sq_db_rec_addr)?;
+            let coalescer =
+                context.timer.as_ref().filter(|timer| timer.is_running()).map(|timer| {
+                    Coalescer::new(
+                        timer,
+                        doorbell.clone(),
+                        send_cq.watcher(),
+                        receives.cq().map(Cq::watcher),
+                    )
+                });
+            let coalescer = coalescer.transpose()?;
+            let held = coalescer.as_ref().map(Coalescer::held);
             let work = WorkQueue::new(sq, doorbell, answer.sq_icid, takes_sends);
             let options = Options {
                 signal_all,
@@ -109,13 +151,16 @@ impl<'a> Blueprint<'a> {
                 imm: context.protocol == Protocol::Roce,
                 xrc: responder.is_none(),
             };
-            let sq = domain.threads.lock(Builder::new(SendQueue::new(context, work, options)));
+            let sq = domain
+                .threads
+                .lock(Builder::new(SendQueue::new(context, work, options, coalescer)));
             let rq =
                 rq.map(|rq| receive_queue(context, rq, &answer, takes_receives)).transpose()?;
 
             attachment.fill(Source::Sq(sq_consumer), handle, answer.qp_id)?;
             let (state, _domain) = (Lock::new(IBV_QPS_RESET), domain.users.add());
-            let sender = Sender { sq, cap, signal_all, state, attachment, context, _domain };
+            let sender =
+                Sender { sq, cap, signal_all, state, held, attachment, record, context, _domain };
             let Some((mut attachment, source)) = responder else { return Ok(Qp::XrcSend(sender)) };
             attachment.fill(source, handle, answer.qp_id)?;
             let rq = rq.map(|rq| domain.threads.lock(rq));
@@ -134,5 +179,7 @@ fn receive_queue(
     let (region, is_iwarp) = (&context.doorbells, context.protocol == Protocol::Iwarp);
     let doorbell2 = is_iwarp.then(|| region.register(answer.rq_db2_offset)).transpose()?;
     let doorbell = region.doorbell(answer.rq_db_offset, answer.rq_db_rec_addr)?;
-    Ok(ReceiveQueue { doorbell2, work: WorkQueue::new(storage, doorbell, answer.rq_icid, is_open) })
+    let work = WorkQueue::new(storage, doorbell, answer.rq_icid, is_open);
+    let rings_for_each = !context.settings.allows(Departure::ReceiveLists);
+    Ok(ReceiveQueue { doorbell2, work, rings_for_each })
 }

@@ -21,7 +21,10 @@ pub fn modify<'a>(
     let mut state = match (!sender.attachment.is_inherited()).then(|| sender.state.lock()) {
         Some(Ok(state)) => state,
         Some(Err(error)) if is_reset => return Err(error),
-        _ => return change.command(),
+        _ => {
+            sender.flush();
+            return change.command();
+        }
     };
     let (old, new) = (*state, change.state().unwrap_or(*state));
     if old == IBV_QPS_RESET {
@@ -30,6 +33,7 @@ pub fn modify<'a>(
     // No other thread's doorbell may reach the adapter after it has started over.
     let meanwhile = if is_reset { new } else { old };
     qp.open_queues(old, meanwhile)
+        .inspect(|()| sender.flush())
         .and_then(|()| change.command())
         .inspect_err(|_| _ = qp.open_queues(meanwhile, old))?;
     *state = new;

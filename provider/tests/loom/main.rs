@@ -5,6 +5,8 @@
 mod attention;
 #[path = "../../sync/cq_head.rs"]
 mod cq_head;
+#[path = "../../sync/pending.rs"]
+mod pending;
 mod primitives;
 #[path = "../../sync/raw_lock.rs"]
 mod raw_lock;
@@ -15,6 +17,7 @@ mod srq_counts;
 #[path = "../../sync/users.rs"]
 mod users;
 
+mod coalescing;
 mod heads;
 mod locking;
 mod queues;

@@ -1,10 +1,12 @@
 //! Takes the place of `sync::primitives`.
 
 pub use loom::sync::Arc;
-pub use loom::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 pub use loom::thread::yield_now;
 
 use std::time::Duration;
+
+pub type Counts = Arc<qedr_telemetry::Queue<AtomicU64>>;
 
 pub const SPINS: u32 = 1;
 
@@ -29,3 +31,10 @@ pub fn share<T>(value: T) -> Option<Arc<T>> {
 pub fn zeroed_pairs(count: usize) -> Option<Box<[[AtomicU64; 2]]>> {
     Some((0..count).map(|_| [AtomicU64::new(0), AtomicU64::new(0)]).collect())
 }
+
+macro_rules! const_unless_loom {
+    ($function:item) => {
+        $function
+    };
+}
+pub(super) use const_unless_loom;

@@ -44,6 +44,21 @@ fn an_error_completion_names_the_qp_the_request_and_the_cause() {
 }
 
 #[test]
+fn a_line_has_the_time_the_process_and_the_peer() {
+    let outcome = Sim::new().env("VERBS_LOG_LEVEL", "1").try_output(|| {
+        let pair = Pair::new();
+        let outside = Op::Write(pair.b.buffer.remote(pair.b.buffer.size()));
+        assert!(!pair.a.execute(pair.a.request(FAILED_ID, outside, 0..8)).is_ok());
+        (std::process::id(), pair.b.qp.number())
+    });
+    let ((process, peer), line) = (outcome.value.unwrap(), &outcome.stderr);
+    let shape = line.replace(|c: char| c.is_ascii_digit(), "0");
+    assert!(shape.starts_with("0000-00-00T00:00:00.000000Z qedr_rs["), "{line}");
+    assert!(line.contains(&format!("[{process}]: qedr0: ")), "{line}");
+    assert!(line.contains(&format!(" to QP {peer:#x} at 127.0.0.2: ")), "{line}");
+}
+
+#[test]
 fn flushes_are_logged_only_at_the_debug_level() {
     for (level, logged) in [("1", false), ("2", false), ("3", false), ("4", true)] {
         let (_, log) = log_at(level, Setup::default());

@@ -2,6 +2,7 @@
 
 mod batches;
 mod capacity;
+mod coalescing;
 mod domains;
 mod doorbells;
 mod dpm;
@@ -9,6 +10,7 @@ mod errors;
 mod events;
 mod extended_cq;
 mod fork;
+mod like_stock;
 mod logging;
 mod objects;
 mod refusals;

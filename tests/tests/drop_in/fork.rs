@@ -59,3 +59,26 @@ fn a_child_does_not_wait_for_a_lock_that_another_of_its_parents_threads_held() {
         }
     }
 }
+
+/// The counts that `qedrctl ps` reads are in shared memory, which a child must not change.
+#[test]
+fn a_childs_poll_takes_no_completion_from_its_parent() {
+    for sim in sims() {
+        sim.run(|| {
+            let pair = Pair::new();
+            pair.a.post(&[pair.write(1, 8), pair.write(2, 8)]);
+            let mut status = -1;
+            // SAFETY: the child polls its copy of the ring, and exits without dropping anything.
+            unsafe {
+                let child = libc::fork();
+                if child == 0 {
+                    inline::ibv_poll_cq(pair.a.send_cq.raw(), 1, &mut ibv_wc::default());
+                    libc::_exit(0);
+                }
+                assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+            }
+            pair.a.send_cq.expect_ok([1, 2]);
+            pair.check_traffic(3);
+        });
+    }
+}

@@ -12,10 +12,14 @@ mod stack;
 
 use qedr_tests::*;
 
-/// Both protocols with each provider. Nothing here takes long, unless it hangs.
+/// Both protocols with each provider, and ours coalescing. Nothing here takes long, unless it hangs.
 fn sims() -> impl Iterator<Item = Sim> {
     let both = |sim: Sim| [sim.clone().stock(), sim];
-    Sim::protocols().into_iter().flat_map(both).map(|sim| sim.timeout(120))
+    Sim::protocols()
+        .into_iter()
+        .flat_map(both)
+        .chain([Sim::new().coalescing()])
+        .map(|sim| sim.timeout(120))
 }
 
 /// The transports that a simulator's protocol has, through the calls that stock has.

@@ -100,3 +100,22 @@ fn a_waiter_lets_the_holder_of_any_lock_finish() {
         }
     });
 }
+
+/// If it went on to spin, the timer could never run.
+#[test]
+fn nothing_is_held_back_under_a_real_time_thread() {
+    Sim::new().coalescing().timeout(120).run(|| {
+        share_one_cpu();
+        let (pair, probe) = (Pair::new(), Probe::new());
+        let post = || pair.a.post(&[pair.write(1, 8).unsignaled()]);
+        // An ordinary thread has just held a request back on the same queue.
+        (0..2).for_each(|_| post());
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                become_real_time();
+                post();
+                assert_eq!(probe.count(|| (0..20).for_each(|_| post())).sq_doorbells, 20);
+            });
+        });
+    });
+}

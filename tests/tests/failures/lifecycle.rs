@@ -39,24 +39,25 @@ impl Saboteur {
         (result, errno)
     }
 
-    /// Each failed attempt must set errno, and leave the kernel, the mappings and the files as
-    /// they were. Heap blocks are counted once all is destroyed, since a CQ keeps its grown tables.
+    /// Each failed attempt must set errno, and leave the kernel and the files as they were.
+    /// Memory is counted once all is destroyed, since a CQ keeps its grown tables.
+    /// So does a context, whose first queue maps the pages for its telemetry.
     #[track_caller]
     fn create<T>(&mut self, call: impl Fn() -> Result<T>) -> T {
-        let holdings = |probe: &Probe| (probe.live(), hooks::balance().pages, open_files());
+        let holdings = |probe: &Probe| (probe.live(), open_files());
         let before = holdings(&self.probe);
         // A failed attempt may leave a table grown, and so the next has fewer steps: hence each
         // step is tried again until its failure changes the heap no more.
         let (mut nth, mut repeats) = (1, 0);
         loop {
-            let blocks = hooks::balance().blocks;
+            let balance = hooks::balance();
             match self.with_failure(nth, &call) {
                 (Ok(object), None) => return object,
                 (Ok(object), Some(_)) => drop(object),
                 (Err(error), errno) => assert_eq!(Some(error.errno), errno, "step {nth}: {error}"),
             }
             assert_eq!(holdings(&self.probe), before, "step {nth}");
-            if hooks::balance().blocks == blocks {
+            if hooks::balance() == balance {
                 (nth, repeats) = (nth + 1, 0);
             }
             repeats += 1;

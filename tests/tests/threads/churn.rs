@@ -97,7 +97,7 @@ impl Drop for Finish<'_> {
 #[test]
 fn qps_come_and_go_on_busy_queues() {
     // Unpatched qed would give the number of a QP that is reset to the next one created.
-    Sim::protocols().into_iter().for_each(|sim| {
+    crate::sims().for_each(|sim| {
         sim.patched().each_setup(|setup| {
             let steady = &Setup { cq_entries: 2048, ..setup }.connect();
             let scene = &Scene::default();
@@ -130,7 +130,11 @@ fn qps_come_and_go_on_busy_queues() {
 
 #[test]
 fn a_qp_fails_and_is_reset_under_threads_that_post_to_it() {
-    Sim::new().each_setup(|setup| {
+    crate::sims().filter(|sim| !sim.iwarp).for_each(fail_and_reset_under_posters);
+}
+
+fn fail_and_reset_under_posters(sim: Sim) {
+    sim.each_setup(|setup| {
         let pair = &setup.connect();
         let (finished, accepted) = (&AtomicBool::new(false), &AtomicU64::new(0));
         let seen = &Mutex::new(HashSet::new());

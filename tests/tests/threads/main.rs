@@ -10,6 +10,13 @@ mod tally;
 
 use std::thread;
 
+use qedr_tests::Sim;
+
+/// RoCE, iWARP, and RoCE with coalescing.
+fn sims() -> impl Iterator<Item = Sim> {
+    Sim::protocols().into_iter().chain([Sim::new().coalescing()])
+}
+
 /// How many threads take each role. With several roles they far outnumber the cores.
 fn crowd() -> u64 {
     (thread::available_parallelism().unwrap().get() as u64 + 1).min(16)

@@ -14,7 +14,7 @@ const EACH: u64 = 600;
 
 /// The simulator also delays and merges completions, so that they land in the middle of calls.
 fn unsteady(body: impl Fn(Setup)) {
-    for sim in Sim::protocols() {
+    for sim in crate::sims() {
         sim.options(["--fault", "delay=2", "--fault", "merge=20"])
             .each_setup(|setup| body(Setup { cap: cap(32, 2, 64), cq_entries: 1024, ..setup }));
     }
