@@ -163,3 +163,16 @@ fn queues_can_be_added_to_a_cq_in_the_middle_of_a_round() {
         }
     });
 }
+
+/// A poll that wanted the lock would find this thread holding it, and fail.
+#[test]
+fn an_empty_poll_takes_no_lock() {
+    Sim::new().run(|| {
+        let pair = connect(Transport::Rc);
+        let cq = extended(&pair.a.send_cq);
+        pair.a.post(&[pair.write(1, 8)]);
+        let _holding_the_lock = wait_for("the write", || cq.start_poll().unwrap());
+        assert_eq!(cq.poll(1), Ok(vec![]));
+        assert_eq!(cq.poll_ex(1), Ok(vec![]));
+    });
+}

@@ -96,3 +96,14 @@ fn a_log_file_that_cannot_be_opened_falls_back_to_stderr() {
     let outcome = sim.try_output(|| fail_and_flush(Setup::default()));
     assert!(outcome.succeeded() && names(&outcome.stderr, FAILED_ID), "{outcome}");
 }
+
+#[test]
+fn a_cqe_for_no_request_is_dropped_with_a_warning() {
+    let outcome = Sim::new().env("VERBS_LOG_LEVEL", "2").try_output(|| {
+        let (probe, Pair { a, .. }) = (Probe::new(), &Pair::new());
+        probe.forge(a, &a.send_cq, probe.send_cqe(a, 1));
+        assert_eq!(a.send_cq.drain(), []);
+    });
+    assert!(outcome.succeeded(), "{outcome}");
+    assert_eq!(outcome.stderr.matches("no outstanding request").count(), 1, "{outcome}");
+}
