@@ -51,7 +51,7 @@ static int run_chosen(void *unused)
 	device_stop();
 	device_check_idle();
 
-	strscpy(verdict, "passed");
+	strscpy(verdict, "passed", sizeof(verdict));
 	kthread_complete_and_exit(&finished, 0);
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* The PCI driver, and qede's part: a netdev that goes nowhere, and qedr's registration. */
+/* The PCI driver, and qede's part: a netdev with a cable to the other, and qedr's registration. */
 
 #include <linux/dma-map-ops.h>
 #include <linux/etherdevice.h>
@@ -40,14 +40,38 @@ void qede_rdma_unregister_driver(struct qedr_driver *driver)
 }
 EXPORT_SYMBOL(qede_rdma_unregister_driver);
 
-static netdev_tx_t discard(struct sk_buff *skb, struct net_device *netdev)
+/* Each port's netdev while it is up. They use no ARP, so every frame is for the other one. */
+static struct net_device __rcu *ports[2];
+
+static netdev_tx_t transmit(struct sk_buff *skb, struct net_device *netdev)
 {
-	dev_kfree_skb(skb);
+	struct net_device *other = rcu_dereference_bh(ports[!netdev->dev_port]);
+
+	if (!other) {
+		dev_kfree_skb(skb);
+	} else if (!__dev_forward_skb(other, skb)) {
+		skb->pkt_type = PACKET_HOST;
+		netif_rx(skb);
+	}
 	return NETDEV_TX_OK;
 }
 
+static int plug(struct net_device *netdev)
+{
+	rcu_assign_pointer(ports[netdev->dev_port], netdev);
+	return 0;
+}
+
+static int unplug(struct net_device *netdev)
+{
+	RCU_INIT_POINTER(ports[netdev->dev_port], NULL);
+	return 0;
+}
+
 static const struct net_device_ops netdev_ops = {
-	.ndo_start_xmit = discard,
+	.ndo_open = plug,
+	.ndo_stop = unplug,
+	.ndo_start_xmit = transmit,
 };
 
 static int add_netdev(struct adapter *adapter, u8 index)
@@ -63,6 +87,7 @@ static int add_netdev(struct adapter *adapter, u8 index)
 	SET_NETDEV_DEV(netdev, device);
 	eth_hw_addr_set(netdev, mac);
 	netdev->netdev_ops = &netdev_ops;
+	netdev->dev_port = index;
 	netdev->flags |= IFF_NOARP;
 	rc = devm_register_netdev(device, netdev);
 	if (rc)

@@ -71,7 +71,8 @@ fn path(name: &str) -> PathBuf {
     workspace::target().join("kernel").join(name)
 }
 
-fn digest(value: impl Hash) -> u64 {
+/// A digest of `value`.
+pub fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

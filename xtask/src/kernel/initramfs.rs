@@ -11,13 +11,13 @@ use xshell::cmd;
 pub struct Initramfs<'a> {
     run: &'a Run<'a>,
     root: PathBuf,
-    /// Debian's modules, in the order in which they load.
-    modules: Vec<String>,
+    /// The script that loads Debian's modules.
+    loads: String,
 }
 
 impl<'a> Initramfs<'a> {
     pub(super) fn new(run: &'a Run<'a>, root: PathBuf) -> Result<Self> {
-        let files = Self { run, root, modules: Vec::new() };
+        let files = Self { run, root, loads: String::new() };
         files.copy(&run.kernel.busybox()?, "/bin/busybox")?;
         files.write("/init", include_str!("init.sh"))?;
         Ok(files)
@@ -54,22 +54,29 @@ impl<'a> Initramfs<'a> {
 
     /// Has Debian's module `name`, and those that it needs, loaded before the guest's setup runs.
     pub fn load(&mut self, name: &str) -> Result<()> {
+        let script = self.module(name)?;
+        self.loads += &script;
+        Ok(())
+    }
+
+    /// Adds Debian's module `name` and those that it needs. Returns a script that loads the ones
+    /// which are new.
+    pub fn module(&self, name: &str) -> Result<String> {
         let name = name.replace('-', "_");
-        if self.modules.contains(&name) {
-            return Ok(());
+        let path = format!("/modules/{name}.ko");
+        if self.inside(Path::new(&path)).exists() {
+            return Ok(String::new());
         }
         let module = self.run.kernel.module(self.run.sh, &name)?;
         let needed = cmd!(self.run.sh, "/sbin/modinfo --field depends {module}").read()?;
-        needed.split_terminator(',').try_for_each(|other| self.load(other))?;
-        self.copy(&module, format!("/modules/{name}.ko"))?;
-        self.modules.push(name);
-        Ok(())
+        let others: Result<String> = needed.split_terminator(',').map(|m| self.module(m)).collect();
+        self.copy(&module, &path)?;
+        Ok(format!("{}insmod {path}\n", others?))
     }
 
     /// Adds `setup` as the first step, and writes the archive beside the root directory.
     pub(super) fn pack(&self, setup: &str) -> Result<PathBuf> {
-        let loads = self.modules.iter().map(|name| format!("insmod /modules/{name}.ko\n"));
-        self.write("/steps/setup", loads.chain([setup.into()]).collect::<String>())?;
+        self.write("/steps/setup", format!("{}{setup}", self.loads))?;
 
         let files = cache::files(&self.root)?;
         let mut paths: Vec<_> = files.iter().flat_map(|file| file.ancestors()).collect();

@@ -35,9 +35,11 @@ fn with_versions(run: &Run, dir: &Path, part: &str, versions: &str) -> Result<Pa
     let (sh, tree, headers) = (run.sh, run.tree, run.kernel.headers());
     let inputs = [dir, &tree.root.join(tree::INCLUDE), &tree.root.join(part)].map(cache::contents);
     let inputs = inputs.into_iter().collect::<Result<Vec<_>>>()?;
-    let name =
-        format!("{}/build/{}", tree.name, dir.file_name().unwrap_or_default().to_string_lossy());
-    cache::directory(&name, (inputs, &headers, versions), |out| {
+    let (kernel, name) = (run.kernel.line.name(), dir.file_name().unwrap_or_default());
+    // Trees that agree in what it uses share the build. A new kernel clears them all away.
+    let digest = cache::digest((inputs, versions));
+    let name = format!("{kernel}/debian/builds/{}-{digest:016x}", name.to_string_lossy());
+    cache::directory(&name, (), |out| {
         tree::copy_sources(sh, dir, out)?;
         let given = out.join("versions");
         sh.write_file(&given, versions)?;

@@ -17,7 +17,7 @@ use xshell::{Shell, cmd};
 
 const PACKAGES: &[&str] = &["perftest", "ibverbs-utils", "iproute2", "libucx-dev", "rdmacm-utils"];
 const PROGRAMS: &[&str] =
-    &["ib_write_bw", "ibv_rc_pingpong", "rping", "ucmatose", "/bin/ip", "rdma"];
+    &["ib_write_bw", "ibv_rc_pingpong", "ibv_ud_pingpong", "rping", "ucmatose", "/bin/ip", "rdma"];
 const PROVIDERS: &str = "/usr/lib/x86_64-linux-gnu/libibverbs";
 const UCX_VERBS: &str = "/usr/lib/x86_64-linux-gnu/ucx/libuct_ib.so.0";
 const TESTS: &str = "qedr-guest-tests";
@@ -48,7 +48,10 @@ pub fn run(run: &Run) -> Result<Vec<Outcome>> {
     for (test, symptom) in std::str::from_utf8(&list)?.lines().filter_map(|l| l.split_once('\t')) {
         let name = format!("qedr/{test}");
         if is_timed || !name.starts_with(TIMING) {
-            guest.test(&name, &format!("{TESTS} {test}"))?;
+            // One test needs the graphics device, which is slow to load.
+            let loads =
+                if test == "patch/dma-buf" { guest.files.module("vgem")? } else { String::new() };
+            guest.test(&name, &format!("{loads}{TESTS} {test}"))?;
             symptoms.push((name, symptom));
         }
     }

@@ -43,6 +43,7 @@ fn tests() -> Vec<Test> {
         }
         add(format!("{protocol}/qedrctl-check"), base, programs::qedrctl_check);
     }
+    add("roce/ud".into(), Setup::ROCE, programs::datagrams);
     add("iwarp/ipv6".into(), Setup::IWARP, programs::over_ipv6);
     add("iwarp/no-listener".into(), Setup::IWARP, programs::no_listener);
     add("iwarp/reject".into(), Setup::IWARP, patches::connections::reject);

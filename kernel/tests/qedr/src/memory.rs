@@ -1,13 +1,13 @@
 //! Memory for rings and regions.
 
 use anyhow::{Result, ensure};
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use qedr_verbs::{Mr, Pd};
 use rustix::fs::{MemfdFlags, memfd_create};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 
 /// The size of a page.
 pub const PAGE: usize = 4096;
@@ -20,9 +20,32 @@ pub const PERIOD: usize = 1 << 20;
 pub struct Pages(MmapRaw);
 
 impl Pages {
-    /// `count` pages.
+    /// `count` pages, which the kernel won't merge into huge ones.
     pub fn new(count: usize) -> Result<Self> {
-        Ok(Self(MmapOptions::new().len(count * PAGE).map_anon()?.into()))
+        let pages = MmapOptions::new().len(count * PAGE).map_anon()?;
+        // A host's kernel that has no such pages refuses this.
+        let _ = pages.advise(Advice::NoHugePage);
+        Ok(Self(pages.into()))
+    }
+
+    /// A new dma-buf of `count` pages, from the kernel's virtual graphics device, and its pages.
+    pub fn dma_buf(count: usize) -> Result<(File, Self)> {
+        const CREATE_DUMB: libc::c_ulong = 0xc020_64b2;
+        const HANDLE_TO_FD: libc::c_ulong = 0xc00c_642d;
+        let device = File::options().read(true).write(true).open("/dev/dri/card0")?;
+        let ask = |command, request: &mut [u32; 8]| {
+            // SAFETY: neither command's request is longer than this one.
+            let result = unsafe { libc::ioctl(device.as_raw_fd(), command, request.as_mut_ptr()) };
+            if result < 0 { Err(io::Error::last_os_error()) } else { Ok(*request) }
+        };
+        // Its height, its width and the bits in a pixel; and back comes its handle.
+        let mut image = [count.try_into()?, (PAGE / 4).try_into()?, 32, 0, 0, 0, 0, 0];
+        let handle = ask(CREATE_DUMB, &mut image)?[4];
+        let fd = ask(HANDLE_TO_FD, &mut [handle, libc::O_RDWR.try_into()?, 0, 0, 0, 0, 0, 0])?[2];
+        // SAFETY: the descriptor is new.
+        let file = unsafe { File::from_raw_fd(fd.try_into()?) };
+        let pages = MmapOptions::new().len(count * PAGE).map_raw(&file)?;
+        Ok((file, Self(pages)))
     }
 
     /// `count` huge pages.
@@ -82,9 +105,9 @@ impl Pages {
     }
 }
 
-/// A file in memory, of `len` zeroes, that may be sealed.
-pub fn memory_file(len: usize) -> Result<File> {
-    let file = File::from(memfd_create("test", MemfdFlags::ALLOW_SEALING)?);
+/// A file in memory, of `len` zeroes.
+fn memory_file(len: usize) -> Result<File> {
+    let file = File::from(memfd_create("test", MemfdFlags::empty())?);
     file.set_len(len as u64)?;
     Ok(file)
 }

@@ -1,7 +1,7 @@
 //! The guest's two Ethernet ports, addressed as if each were on a host of its own.
 //!
-//! They discard what they are given. What matters is the MAC address that a route leads to, because
-//! that is where firmware sends.
+//! A cable joins them. For RDMA, what matters is the MAC address that a route leads to, because that
+//! is where firmware sends.
 
 use crate::pair::wait_for;
 use crate::rig::execute;

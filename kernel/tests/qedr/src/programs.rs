@@ -1,6 +1,6 @@
 //! Unmodified programs, with a server on `qedr1` and a client on `qedr0`.
 
-use crate::network::{ADDRESSES, IPV6_ADDRESSES};
+use crate::network::{self, ADDRESSES, IPV6_ADDRESSES};
 use crate::pair::wait_for;
 use crate::rig::{self, Rig};
 use anyhow::{Context, Result, bail, ensure};
@@ -47,6 +47,20 @@ pub fn move_data(rig: &Rig) -> Result<()> {
     over_tcp(rig, &format!("{write_bw} -x 0"), 20 * 65536)
 }
 
+/// `ibv_ud_pingpong -c`, polling and by events: over the cable between the link-local GIDs, and
+/// between the IPv4 ones. The adapters carry none of it.
+pub fn datagrams(rig: &Rig) -> Result<()> {
+    network::connect_ports()?;
+    let ipv4 = network::gid_index(0, ADDRESSES[0].parse()?)?;
+    let peer = network::gid_index(1, ADDRESSES[1].parse()?)?;
+    for (gids, options) in [((0, 0), "-s 1024"), ((0, 0), "-e"), ((ipv4, peer), "-e")] {
+        let program = format!("ibv_ud_pingpong -c -n 20 -r 20 {options} -p {PORT}");
+        let client = format!("{program} -g {} -d qedr0 127.0.0.1", gids.0);
+        session(rig, &format!("{program} -g {} -d qedr1", gids.1), &client, 0)?;
+    }
+    Ok(())
+}
+
 /// `rping` between IPv6 addresses.
 pub fn over_ipv6(rig: &Rig) -> Result<()> {
     rping(rig, IPV6_ADDRESSES[0], IPV6_ADDRESSES[1])
@@ -72,7 +86,8 @@ fn session(rig: &Rig, server: &str, client: &str, bytes: u64) -> Result<()> {
         Some(status) => bail!("{}: {status}", server.1),
         None => Ok(is_listening(rig)?.then_some(())),
     })?;
-    Running::start(client.into())?.finish()?;
+    let said = rig::output(client)?;
+    ensure!(!said.contains("invalid data"), "{client}: {said}");
     server.finish()?;
     let carried = rig.counter("bytes")? - before;
     ensure!(carried >= bytes, "{client} moved {carried} of {bytes} bytes");

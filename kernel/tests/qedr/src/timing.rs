@@ -8,7 +8,7 @@ use qedr_verbs::FULL_ACCESS;
 use std::time::Instant;
 
 const SIZE: usize = 1 << 30;
-const RUNS: usize = 15;
+const RUNS: usize = 51;
 
 /// Registers 1 GiB of huge pages, and then of ordinary ones, and prints the median time of each.
 pub fn reg_mr(rig: &Rig) -> Result<()> {

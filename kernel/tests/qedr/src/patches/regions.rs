@@ -1,16 +1,13 @@
 //! Registering memory.
 
-use crate::memory::{self, HUGE_PAGE, PAGE, PERIOD, Pages};
+use crate::memory::{HUGE_PAGE, PAGE, PERIOD, Pages};
 use crate::pair::{Expect, node, pair, pattern, small};
 use crate::rig::Rig;
 use anyhow::{Context, Result, bail, ensure};
 use qedr_verbs::pair::{Node, Pair};
 use qedr_verbs::{FULL_ACCESS, Op, Remote, SendWr};
-use rustix::fs::{SealFlags, fcntl_add_seals};
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::fs;
+use std::os::fd::AsFd;
 
 /// Checks that registering 16 pages fails with `errno`.
 fn registration_fails(side: &Node, errno: i32) -> Result<()> {
@@ -135,34 +132,18 @@ pub fn spare_list(rig: &Rig) -> Result<()> {
     firmware_refuses(rig, &node(0, small())?)
 }
 
-/// Makes all of `file` a dma-buf.
-fn udmabuf(file: &File) -> Result<OwnedFd> {
-    const CREATE: libc::c_ulong = 0x4018_7542;
-    fcntl_add_seals(file, SealFlags::SHRINK)?;
-    // `struct udmabuf_create`: the file and the flags in one word, the offset, and the size.
-    let request = [u64::try_from(file.as_raw_fd())?, 0, file.metadata()?.len()];
-    let device = File::open("/dev/udmabuf").context("/dev/udmabuf")?;
-    // SAFETY: the request has the size that the command declares.
-    let fd = unsafe { libc::ioctl(device.as_raw_fd(), CREATE, &raw const request) };
-    ensure!(fd >= 0, io::Error::last_os_error());
-    // SAFETY: the descriptor is new.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-/// A peer writes and reads part of a udmabuf, which starts and ends inside a page.
+/// A peer writes and reads part of a dma-buf, which starts and ends inside a page.
 pub fn dma_buf(rig: &Rig) -> Result<()> {
-    let (pair, file) = (pair(small())?, memory::memory_file(8 * PAGE)?);
-    let buffer = udmabuf(&file)?;
+    let (pair, (buffer, pages)) = (pair(small())?, Pages::dma_buf(8)?);
     let (offset, len, iova) = (2 * PAGE + 100, 2 * PAGE, 0x7000_0000 + 100);
     let register =
         |len| pair.b.pd.reg_dmabuf_mr(buffer.as_fd(), offset as u64, len, iova, FULL_ACCESS);
 
     let mr = register(len)?;
     let bytes = write_and_read(&pair, Remote { addr: iova, rkey: mr.rkey() }, len)?;
-    let (mut expected, mut found) = (vec![0; 8 * PAGE], vec![0; 8 * PAGE]);
+    let mut expected = vec![0; 8 * PAGE];
     expected[offset..offset + len].copy_from_slice(&bytes);
-    file.read_exact_at(&mut found, 0)?;
-    ensure!(found == expected, "the bytes are not where the region is");
+    ensure!(pages.read(0..8 * PAGE) == expected, "the bytes are not where the region is");
 
     let errno = |len| register(len).err().map(|error| error.errno);
     ensure!(errno(8 * PAGE) == Some(libc::EINVAL), "a region may go past the buffer's end");
