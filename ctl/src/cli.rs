@@ -1,8 +1,8 @@
 //! The command line. Its doc comments are the text of `--help` and of the man pages.
 
+use crate::check::CheckOptions;
 use crate::output::EXIT_CODES;
 use clap::{Args, Parser, Subcommand, ValueHint};
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 /// Switch the qedr-rs verbs provider on and off, and check it
@@ -50,11 +50,12 @@ pub enum Command {
     /// Test qedr-rs on your adapters, beside stock libqedr
     ///
     /// Runs every opcode, size class and DPM form with each provider, verifies every byte, and
-    /// compares results and latency. It needs neither root nor "qedrctl enable". The report says
+    /// compares results and speed. It needs neither root nor "qedrctl enable". The report says
     /// which paths it could not reach, and can be pasted into a bug.
     ///
     /// With no adapter named, it runs between the first two whose links are up, or in loopback if
-    /// there is only one or they can't reach each other.
+    /// there is only one or they can't reach each other. To cross a real network, run it with
+    /// --listen on one host and with --peer on another.
     Check(CheckOptions),
     /// One provider's share of a check
     #[command(hide = true)]
@@ -78,26 +79,6 @@ pub struct SwitchOptions {
     /// Switch the copy of rdma-core under DIR, such as a conda or Spack environment's
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub prefix: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct CheckOptions {
-    /// The adapter that sends, such as qedr0; alone, it runs in loopback
-    #[arg(value_hint = ValueHint::Other)]
-    pub adapter: Option<String>,
-    /// Another adapter of this machine, cabled to the first or on the same network
-    #[arg(value_hint = ValueHint::Other)]
-    pub peer: Option<String>,
-    /// On RoCE, the GID of both adapters to use, from "ibv_devinfo -v"
-    #[arg(long, value_name = "N", default_value_t = 0, value_hint = ValueHint::Other)]
-    pub gid_index: u8,
-    /// On iWARP, the adapter's address, then the peer's [default: their interfaces' first]
-    #[arg(long, value_name = "IP[,IP]", value_delimiter = ',', requires = "adapter")]
-    #[arg(value_hint = ValueHint::Other)]
-    pub address: Vec<IpAddr>,
-    /// Try fewer sizes and repeats of every path
-    #[arg(long)]
-    pub quick: bool,
 }
 
 fn exit_codes() -> String {

@@ -37,7 +37,7 @@ fn run(command: &Command, format: Format) -> Result<Exit> {
         Command::Enable(options) => format.print(&switch::enable(options)?),
         Command::Disable(options) => format.print(&switch::disable(options)?),
         Command::Env => format.print(&environment::for_a_job()?),
-        Command::Check(options) => format.print(&check::run(options)?),
+        Command::Check(options) => check::run(options, format),
         Command::Worker { job } => check::work(job).map(|()| Exit::Success),
         Command::Generate { share } => manual::generate(share).map(|()| Exit::Success),
     }

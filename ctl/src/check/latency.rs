@@ -1,10 +1,11 @@
 //! The time from posting one request on an idle queue to polling its completion.
 
-use super::message::{Memory, Message};
-use super::plan::{Case, Group, Operation};
+use super::plan::{Case, Group, LIST_LENGTH, Operation};
 use super::rig::Rig;
+use super::trial::Round;
+use super::wire::Wire;
 use anyhow::{Result, ensure};
-use qedr_verbs::Wc;
+use qedr_verbs::{Wc, sys::IBV_SEND_SIGNALED};
 use std::time::{Duration, Instant};
 
 /// The requests that are timed: between them they take each way to the adapter.
@@ -20,25 +21,26 @@ pub fn cases() -> [Case; 5] {
 }
 
 /// The median over many requests.
-pub fn measure(rig: &Rig, case: &Case, quick: bool) -> Result<Duration> {
-    let mut rng = fastrand::Rng::with_seed(0);
-    let message = Message::new(case, 0, &mut rng);
-    let request = [message.request(rig, &Memory::random(case, &mut rng))];
-    let is_received = case.operation.is_received();
+pub fn measure(wire: &mut Wire, rig: &Rig, case: Case, quick: bool) -> Result<Duration> {
+    let case = Case { list: LIST_LENGTH / 2, ..case };
     let mut times = Vec::new();
-    for _ in 0..if quick { 21 } else { 1001 } {
-        if is_received {
-            rig.receive(&[message.receive(rig)])?;
+    for seed in 0..if quick { 3 } else { 125 } {
+        let round = Round::prepare(wire, case, seed)?;
+        for request in round.requests(rig) {
+            let mut request = [request.with(IBV_SEND_SIGNALED)];
+            let start = Instant::now();
+            rig.post(&mut request)?;
+            let done = rig.station.completions(1)?;
+            times.push(start.elapsed());
+            ensure!(done.iter().all(Wc::is_ok), "completed with {done:?}");
         }
-        let start = Instant::now();
-        rig.post(&request)?;
-        let mut done = rig.requester.completions(1)?;
-        times.push(start.elapsed());
-        if is_received && done[0].is_ok() {
-            done = rig.responder.completions(1)?;
-        }
-        ensure!(done.iter().all(Wc::is_ok), "completed with {done:?}");
+        round.settle(wire, rig)?;
     }
+    Ok(median(times))
+}
+
+/// The middle one of some times.
+pub fn median(mut times: Vec<Duration>) -> Duration {
     times.sort_unstable();
-    Ok(times[times.len() / 2])
+    times.get(times.len() / 2).copied().unwrap_or_default()
 }

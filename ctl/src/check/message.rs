@@ -2,6 +2,7 @@
 
 use super::plan::{Case, Operation};
 use super::rig::Rig;
+use super::station::Station;
 use qedr_verbs::{Op, RecvWr, Remote, SendWr};
 use std::ops::Range;
 
@@ -35,7 +36,7 @@ pub struct Message {
     pub id: u64,
     pub is_signaled: bool,
     /// Its immediate value, or the key that it invalidates.
-    pub word: u32,
+    pub imm_or_key: u32,
     /// An atomic's operand.
     operand: u64,
     local: Vec<Range<usize>>,
@@ -53,7 +54,7 @@ impl Message {
             case: *case,
             id: rng.u64(..),
             is_signaled: (case.list - 1 - position) % 4 == 0,
-            word: rng.u32(..),
+            imm_or_key: rng.u32(..),
             operand: rng.u64(..),
             local: split(start + local, case.size, case.pieces, rng),
             remote: split(start + remote, case.size, remote_pieces, rng),
@@ -62,29 +63,29 @@ impl Message {
 
     /// The work request. A compare and swap expects to find what `before` has.
     pub fn request<'a>(&self, rig: &'a Rig, before: &Memory) -> SendWr<'a> {
-        let place = rig.responder.buffer.remote(self.remote.first().map_or(0, |piece| piece.start));
+        let place = rig.remote(self.remote.first().map_or(0, |piece| piece.start));
         let op = match self.case.operation {
             Operation::Send => Op::Send,
-            Operation::SendImm => Op::SendImm(self.word),
-            Operation::SendInv => Op::SendInv(self.word),
+            Operation::SendImm => Op::SendImm(self.imm_or_key),
+            Operation::SendInv => Op::SendInv(self.imm_or_key),
             Operation::Write => Op::Write(place),
-            Operation::WriteImm => Op::WriteImm(place, self.word),
+            Operation::WriteImm => Op::WriteImm(place, self.imm_or_key),
             Operation::Read => Op::Read(place),
             Operation::CompareSwap => Op::CompareSwap(place, self.target(before), self.operand),
             Operation::FetchAdd => Op::FetchAdd(place, self.operand),
             // The low byte is the key proper, so this names no other region.
             Operation::BadRead => Op::Read(Remote { rkey: place.rkey ^ 0xff, ..place }),
         };
-        let sges = self.local.iter().map(|piece| rig.requester.buffer.sge(piece.clone()));
+        let sges = self.local.iter().map(|piece| rig.station.buffer.sge(piece.clone()));
         let request = SendWr::new(self.id, op, sges);
         let request = if self.case.inline { request.inline() } else { request };
         if self.is_signaled { request } else { request.unsignaled() }
     }
 
     /// The receive that it uses up.
-    pub fn receive<'a>(&self, rig: &'a Rig) -> RecvWr<'a> {
+    pub fn receive<'a>(&self, station: &'a Station) -> RecvWr<'a> {
         let pieces = if self.case.operation.is_send() { self.remote.as_slice() } else { &[] };
-        RecvWr::new(self.id, pieces.iter().map(|piece| rig.responder.buffer.sge(piece.clone())))
+        RecvWr::new(self.id, pieces.iter().map(|piece| station.buffer.sge(piece.clone())))
     }
 
     /// Does to `memory` what the adapter should do to the buffers.
@@ -109,7 +110,7 @@ impl Message {
 }
 
 /// The bytes from one request of a list to the next.
-fn stride(case: &Case) -> usize {
+pub fn stride(case: &Case) -> usize {
     (case.size + (case.pieces + 3) * MARGIN).next_multiple_of(WORD)
 }
 

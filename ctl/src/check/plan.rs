@@ -1,9 +1,10 @@
 //! The cases of a check, and which paths they leave out.
 
-use super::route::Route;
+use super::message::stride;
+use super::route::{Route, inline_limit, mtu_bytes};
 use crate::adapter::Protocol;
 use crate::output::Bytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 
 /// The most scatter/gather entries that the adapter takes in a request.
@@ -11,10 +12,16 @@ pub const MAX_PIECES: usize = 4;
 /// The requests in a list.
 pub const LIST_LENGTH: usize = 16;
 /// The longest message. Both sides' buffers fit the usual 8 MiB of locked memory with ease.
-pub const MAX_SIZE: usize = 1 << 20;
+const MAX_SIZE: usize = 1 << 20;
+/// Room for the longest message and the margins around it.
+pub const BUFFER_SIZE: usize = MAX_SIZE + 4096;
+/// Where a buffer's last word is, which no case uses.
+pub const SCRATCH: usize = BUFFER_SIZE - 8;
+/// The requests in a list on a deep queue.
+const DEEP_LIST_LENGTH: usize = 512;
 
 /// The objects and calls that a run of cases uses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Group {
     Classic,
@@ -23,6 +30,11 @@ pub enum Group {
     Srq,
     Xrc,
     XrcExtended,
+    /// Queues deep enough that qedr-rs gives them smaller rings than stock does.
+    Deep,
+    DeepExtended,
+    /// Each case has a QP of its own in one context, so that they burst through several windows.
+    SeveralQps,
     Events,
     Errors,
 }
@@ -30,7 +42,17 @@ pub enum Group {
 impl Group {
     /// Whether it uses `ibv_wr_*` and the extended CQ, for which stock runs its classic calls.
     pub fn is_extended(self) -> bool {
-        matches!(self, Self::Extended | Self::ThreadDomain | Self::XrcExtended)
+        matches!(self, Self::Extended | Self::ThreadDomain | Self::XrcExtended | Self::DeepExtended)
+    }
+
+    /// Whether its queues are deep, and made for requests of one entry and no inline data.
+    pub fn is_deep(self) -> bool {
+        matches!(self, Self::Deep | Self::DeepExtended)
+    }
+
+    /// The depth of its queues.
+    pub fn depth(self) -> usize {
+        2 * if self.is_deep() { DEEP_LIST_LENGTH } else { LIST_LENGTH }
     }
 
     /// Whether its QPs are XRC rather than RC.
@@ -48,6 +70,9 @@ impl Display for Group {
             Self::Srq => "Shared receive queue",
             Self::Xrc => "XRC",
             Self::XrcExtended => "XRC with ibv_wr_*",
+            Self::Deep => "Deep queues",
+            Self::DeepExtended => "Deep queues with ibv_wr_*",
+            Self::SeveralQps => "Several QPs in one context",
             Self::Events => "Completion events",
             Self::Errors => "Errors and flushes",
         })
@@ -55,7 +80,7 @@ impl Display for Group {
 }
 
 /// What a case asks of the adapter.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operation {
     Send,
     SendImm,
@@ -116,7 +141,7 @@ pub enum Form {
 }
 
 /// One kind of request, posted to an idle queue.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Case {
     pub group: Group,
     pub operation: Operation,
@@ -126,6 +151,8 @@ pub struct Case {
     pub pieces: usize,
     /// The requests that are posted together.
     pub list: usize,
+    /// Whether they are posted each by a call of its own, so that all but the first find it busy.
+    pub one_by_one: bool,
     /// How often it is all done.
     pub rounds: usize,
 }
@@ -133,7 +160,38 @@ pub struct Case {
 impl Case {
     /// A single request with one entry, or with none if it is empty.
     pub fn new(group: Group, operation: Operation, size: usize) -> Self {
-        Self { group, operation, size, inline: false, pieces: size.min(1), list: 1, rounds: 1 }
+        Self {
+            group,
+            operation,
+            size,
+            inline: false,
+            pieces: size.min(1),
+            list: 1,
+            one_by_one: false,
+            rounds: 1,
+        }
+    }
+
+    /// The one that shows whether two ends reach each other at all.
+    pub fn smallest() -> Self {
+        Self::new(Group::Classic, Operation::Send, 1)
+    }
+
+    /// Whether it fits a station. One from another host may be anything.
+    pub fn is_possible(&self) -> bool {
+        self.size <= MAX_SIZE
+            && (self.size.min(1)..=self.size.min(MAX_PIECES)).contains(&self.pieces)
+            && (1..=DEEP_LIST_LENGTH).contains(&self.list)
+            && self.list * stride(self) <= SCRATCH
+            && (!self.operation.is_atomic() || (self.size, self.pieces) == (8, 1))
+    }
+
+    /// Whether every working adapter gets it right. For the others the drivers' sources leave open
+    /// what firmware does, so that it is enough for them to end as they do with stock.
+    pub fn is_certain(&self) -> bool {
+        let is_plain =
+            matches!(self.operation, Operation::Send | Operation::Write | Operation::Read);
+        is_plain && self.size > 0 && !self.group.is_xrc()
     }
 
     /// The form that the provider's rules give it on `route`.
@@ -155,7 +213,8 @@ impl Case {
             (true, format!("{} of {}", self.operation, Bytes(self.size as u64))),
             (self.inline, "inline".to_owned()),
             (self.pieces > 1, format!("in {} pieces", self.pieces)),
-            (self.list > 1, format!("list of {}", self.list)),
+            (self.list > 1 && !self.one_by_one, format!("list of {}", self.list)),
+            (self.one_by_one, format!("{} in a row", self.list)),
             (self.rounds > 1, format!("{} times", self.rounds)),
         ];
         let parts = parts.into_iter().filter_map(|(applies, part)| applies.then_some(part));
@@ -163,8 +222,7 @@ impl Case {
     }
 }
 
-/// What a check runs, in order. The first case is an empty send, which shows whether the two ends
-/// reach each other at all.
+/// What a check runs, in order.
 pub struct Plan {
     pub cases: Vec<Case>,
     /// The paths that the route does not have, each with the reason.
@@ -182,14 +240,22 @@ impl Plan {
             for &operation in &operations {
                 let sizes = if operation.is_atomic() { &[8] } else { sizes.as_slice() };
                 for &size in sizes {
-                    plan.add_shapes(Case::new(group, operation, size), route.inline_limit());
+                    plan.add_shapes(
+                        Case::new(group, operation, size),
+                        inline_limit(route.protocol()),
+                    );
                 }
             }
-            // Enough to wrap every ring and, if thorough, the 16-bit indices in the doorbells.
-            let rounds = if is_thorough { 66_000 } else { 640 } / LIST_LENGTH;
-            let send = Case::new(group, Operation::Send, 40);
-            plan.cases.push(Case { list: LIST_LENGTH, rounds, ..send });
+            // Enough to wrap every ring.
+            plan.add_streams(group, LIST_LENGTH, 40);
             plan.cases.push(Case::new(group, Operation::SendInv, 40));
+        }
+        for group in [Group::Deep, Group::DeepExtended] {
+            // Unless it is quick, enough to wrap the 16-bit indices in the doorbells.
+            plan.add_streams(group, DEEP_LIST_LENGTH, if quick { 3 } else { 129 });
+        }
+        for inline in [true, false].repeat(3) {
+            plan.cases.push(Case { inline, ..Case::new(Group::SeveralQps, Operation::Write, 40) });
         }
         for inline in [false, true] {
             let send = Case::new(Group::Events, Operation::Send, 40);
@@ -208,12 +274,12 @@ impl Plan {
 
     fn operations(&mut self, route: &Route) -> Vec<Operation> {
         let mut operations = vec![Operation::Send, Operation::Write, Operation::Read];
-        if route.protocol == Protocol::Iwarp {
-            self.leave_out("Immediate data and atomics", "not part of plain iWARP");
+        if route.protocol() == Protocol::Iwarp {
+            self.leave_out("Immediate data and atomics", "the adapter's iWARP has neither");
             return operations;
         }
         operations.extend([Operation::SendImm, Operation::WriteImm]);
-        if route.has_atomics {
+        if route.both(|end| end.has_atomics) {
             operations.extend([Operation::CompareSwap, Operation::FetchAdd]);
         } else {
             self.leave_out("Atomics", "the adapter's PCIe slot does not allow them");
@@ -223,17 +289,28 @@ impl Plan {
 
     fn groups(&mut self, route: &Route) -> Vec<Group> {
         let mut groups = vec![Group::Classic, Group::Extended, Group::ThreadDomain];
-        if route.has_srq {
+        if route.both(|end| end.has_srq) {
             groups.push(Group::Srq);
         } else {
             self.leave_out("Shared receive queues", "the kernel driver has none");
         }
-        match route.protocol {
+        match route.protocol() {
             Protocol::Iwarp => self.leave_out("XRC", "RoCE only"),
-            Protocol::Roce if route.has_xrc => groups.extend([Group::Xrc, Group::XrcExtended]),
+            Protocol::Roce if route.both(|end| end.has_xrc) => {
+                groups.extend([Group::Xrc, Group::XrcExtended])
+            }
             Protocol::Roce => self.leave_out("XRC", "the kernel driver does not offer it"),
         }
         groups
+    }
+
+    /// Adds `rounds` lists of sends, and then sends and writes in a row on a busy queue.
+    fn add_streams(&mut self, group: Group, list: usize, rounds: usize) {
+        let stream = |operation| Case { list, ..Case::new(group, operation, 40) };
+        self.cases.push(Case { rounds, ..stream(Operation::Send) });
+        for operation in [Operation::Send, Operation::Write] {
+            self.cases.push(Case { one_by_one: true, ..stream(operation) });
+        }
     }
 
     /// Adds `case` inline and not, whole and in pieces, alone and in a list.
@@ -255,12 +332,12 @@ impl Plan {
 
 /// Sizes on both sides of each point where a request is handled differently.
 fn sizes(route: &Route, is_thorough: bool) -> Vec<usize> {
-    let inline = route.inline_limit();
+    let inline = inline_limit(route.protocol());
     let legacy = usize::from(route.dpm.legacy_limit.unwrap_or(kernel_abi::LDPM_MAX_SIZE));
     let mut sizes = vec![0, 17, inline, legacy + 1];
     if is_thorough {
         // Around a ring element, a flush of the burst, and a packet.
-        let mtu = route.mtu_bytes();
+        let mtu = mtu_bytes(route.terms.mtu);
         sizes.extend([1, 8, 16, 63, 64, 65, inline - 1, inline + 1, mtu, mtu + 1]);
         sizes.extend([legacy, 1 << 16, MAX_SIZE]);
     }
@@ -271,7 +348,7 @@ fn sizes(route: &Route, is_thorough: bool) -> Vec<usize> {
 
 fn unreached_forms(route: &Route) -> Vec<String> {
     const NOT_GRANTED: &str = "the kernel does not grant it";
-    let enhanced = match route.protocol {
+    let enhanced = match route.protocol() {
         Protocol::Iwarp => Some("RoCE only"),
         Protocol::Roce if route.dpm.enhanced_limit.is_none() => Some(NOT_GRANTED),
         Protocol::Roce => route.is_loopback().then_some("not used in loopback; name two adapters"),

@@ -1,13 +1,16 @@
-//! Runs one case on a rig, and judges its completions and every byte on both sides.
+//! Runs one case, and judges its completions and every byte on both sides.
 
 use super::message::{Memory, Message};
-use super::plan::{Case, Operation};
-use super::rig::{Rig, SCRATCH};
+use super::plan::{Case, Operation, SCRATCH};
+use super::rig::Rig;
+use super::station::Station;
+use super::wire::{Order, Reply, Wire, ask};
 use crate::library::Provider;
 use anyhow::{Context, Result, bail, ensure};
 use qedr_verbs::sys::*;
-use qedr_verbs::{Buffer, FULL_ACCESS, Op, SendWr, Wc};
+use qedr_verbs::{Buffer, Op, SendWr, Wc};
 use serde::{Deserialize, Serialize};
+use std::fmt::{self, Debug, Display};
 
 /// How a case went with one provider.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,11 +22,23 @@ pub enum Outcome {
     Failed(String),
 }
 
+/// The error of a wait that came to nothing.
+#[derive(Debug)]
+pub struct Stall(pub String);
+
+impl Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Stall {}
+
 /// Runs `case`, with bytes that depend on `seed` alone.
-pub fn run(rig: &Rig, case: &Case, seed: u64) -> Result<Outcome> {
-    let mut rng = fastrand::Rng::with_seed(seed);
+pub fn run(wire: &mut Wire, rig: &Rig, case: &Case, seed: u64) -> Result<Outcome> {
     for round in 1..=case.rounds {
-        match Round::new(rig, case, &mut rng).run() {
+        let seed = seed << 32 | round as u64;
+        match Round::prepare(wire, *case, seed).and_then(|round| round.run(wire, rig)) {
             Ok(Outcome::Passed) => {}
             Err(error) if case.rounds > 1 => return Err(error.context(format!("round {round}"))),
             other => return other,
@@ -32,98 +47,146 @@ pub fn run(rig: &Rig, case: &Case, seed: u64) -> Result<Outcome> {
     Ok(Outcome::Passed)
 }
 
-/// One posting of a case's list.
-struct Round<'a> {
-    rig: &'a Rig,
-    case: &'a Case,
+/// One posting of a case's list. Both sides make the same one.
+pub struct Round {
+    case: Case,
     messages: Vec<Message>,
     memory: Memory,
 }
 
-impl<'a> Round<'a> {
-    fn new(rig: &'a Rig, case: &'a Case, rng: &mut fastrand::Rng) -> Self {
-        let messages = (0..case.list).map(|position| Message::new(case, position, rng)).collect();
-        Self { rig, case, messages, memory: Memory::random(case, rng) }
+impl Round {
+    pub fn new(case: Case, seed: u64) -> Result<Self> {
+        ensure!(case.is_possible(), "{case:?} is no case of a check");
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let messages = (0..case.list).map(|position| Message::new(&case, position, rng)).collect();
+        Ok(Self { case, messages, memory: Memory::random(&case, rng) })
     }
 
-    fn run(mut self) -> Result<Outcome> {
-        let (rig, operation) = (self.rig, self.case.operation);
-        let doomed =
-            (operation == Operation::SendInv).then(|| rig.responder.pd.buffer(1, FULL_ACCESS));
-        let doomed = doomed.transpose()?;
-        if let Some(region) = &doomed {
-            self.messages[0].word = region.mr().rkey();
-        }
-        self.post()?;
-        if operation == Operation::BadRead {
-            return self.expect_refusal();
-        }
-
-        let signaled: Vec<_> = self.messages.iter().filter(|message| message.is_signaled).collect();
-        let sent = rig.requester.completions(signaled.len()).context("at the requester")?;
-        let received = if operation.is_received() && sent.iter().all(Wc::is_ok) {
-            rig.responder.completions(self.case.list).context("at the responder")?
-        } else {
-            Vec::new()
-        };
-        if let Some(failed) = sent.iter().chain(&received).find(|wc| !wc.is_ok()) {
-            // An adapter need not let the key of an ordinary region be invalidated.
-            let (status, code) = (failed.status_text(), failed.vendor_err);
-            ensure!(doomed.is_some(), "completed with \"{status}\" (vendor error {code:#x})");
-            return Ok(Outcome::Refused(status.to_owned()));
-        }
-        ensure!(sent.len() == signaled.len(), "a stray completion at the requester: {sent:?}");
-        ensure!(received.len() <= self.case.list, "a stray receive completion: {received:?}");
-        sent.iter().zip(signaled).try_for_each(|(wc, message)| self.check_sent(wc, message))?;
-        let mut receives = received.iter().zip(&self.messages);
-        receives.try_for_each(|(wc, message)| self.check_received(wc, message))?;
-
-        if operation == Operation::Write || operation.is_atomic() {
-            self.settle()?;
-        }
-        self.messages.iter().for_each(|message| message.apply(&mut self.memory));
-        self.check_memory().map(|()| Outcome::Passed)
+    /// Makes a round here, and has the responder get ready for it.
+    pub fn prepare(wire: &mut Wire, case: Case, seed: u64) -> Result<Self> {
+        let key =
+            ask!(wire, Order::Prepare { case, seed }, Reply::Prepared { doomed_key } => doomed_key);
+        Ok(Self::new(case, seed)?.invalidating(key.context("at the responder")?))
     }
 
-    fn post(&self) -> Result<()> {
-        let rig = self.rig;
-        rig.requester.buffer.write(0, &self.memory.local);
-        rig.responder.buffer.write(0, &self.memory.remote);
+    /// Says which key its sends with invalidate name.
+    pub fn invalidating(mut self, key: u32) -> Self {
+        if self.case.operation == Operation::SendInv {
+            self.messages.iter_mut().for_each(|message| message.imm_or_key = key);
+        }
+        self
+    }
+
+    /// Fills the responder's buffer, and posts the receives.
+    pub fn prepare_responder(&self, station: &Station) -> Result<()> {
+        station.buffer.write(0, &self.memory.remote);
         if self.case.operation.is_received() {
-            rig.receive(&self.messages.iter().map(|m| m.receive(rig)).collect::<Vec<_>>())?;
+            let receives: Vec<_> = self.messages.iter().map(|it| it.receive(station)).collect();
+            station.try_post_recv(&receives).context("posting receives")?;
         }
-        rig.requester.arm()?;
-        rig.responder.arm()?;
-        let requests = self.messages.iter().map(|m| rig.address(m.request(rig, &self.memory)));
-        rig.post(&requests.collect::<Result<Vec<_>>>()?)
+        station.arm()
     }
 
-    /// Waits until earlier writes are in the responder's memory. Their completions don't promise
-    /// that, least of all on iWARP; a later read's does.
-    fn settle(&self) -> Result<()> {
-        let rig = self.rig;
-        let read = Op::Read(rig.responder.buffer.remote(SCRATCH));
-        let sge = rig.requester.buffer.sge(SCRATCH..SCRATCH + 1);
-        rig.post(&[rig.address(SendWr::new(0, read, [sge]))?])?;
-        let done = rig.requester.completions(1).context("reading back")?;
-        ensure!(matches!(done[..], [wc] if wc.is_ok() && wc.id == 0), "reading back: {done:?}");
-        Ok(())
+    /// Fills the requester's buffer, and returns the requests.
+    pub fn requests<'a>(&self, rig: &'a Rig) -> Vec<SendWr<'a>> {
+        rig.station.buffer.write(0, &self.memory.local);
+        self.messages.iter().map(|message| message.request(rig, &self.memory)).collect()
     }
 
-    /// The first request must fail, the others must be flushed, and no byte may move.
-    fn expect_refusal(&self) -> Result<Outcome> {
+    fn run(self, wire: &mut Wire, rig: &Rig) -> Result<Outcome> {
+        let mut requests = self.requests(rig);
+        rig.station.arm()?;
+        let together = if self.case.one_by_one { 1 } else { requests.len() };
+        requests.chunks_mut(together).try_for_each(|list| rig.post(list))?;
+        let outcome = self.judge_sends(rig).context("at the requester")?;
+        if outcome != Outcome::Passed && self.case.operation != Operation::BadRead {
+            return Ok(outcome);
+        }
+        if let Reply::Refused(status) = self.settle(wire, rig)? {
+            return Ok(Outcome::Refused(status));
+        }
+        same_bytes("requester", &rig.station.buffer, &self.memory_afterwards().local)?;
+        Ok(outcome)
+    }
+
+    /// Has the responder judge its side, once all that was written has arrived there.
+    ///
+    /// A write's completion doesn't promise that, least of all on iWARP. A later read's does.
+    pub fn settle(&self, wire: &mut Wire, rig: &Rig) -> Result<Reply> {
+        if self.case.operation == Operation::Write || self.case.operation.is_atomic() {
+            let sge = rig.station.buffer.sge(SCRATCH..SCRATCH + 1);
+            rig.post(&mut [SendWr::new(0, Op::Read(rig.remote(SCRATCH)), [sge])])?;
+            let done = rig.station.completions(1).context("reading back")?;
+            ensure!(matches!(done[..], [wc] if wc.is_ok() && wc.id == 0), "reading back: {done:?}");
+        }
+        ask!(wire, Order::Verify, reply @ (Reply::Done | Reply::Refused(_)) => reply)
+    }
+
+    fn judge_sends(&self, rig: &Rig) -> Result<Outcome> {
+        if self.case.operation == Operation::BadRead {
+            return self.expect_refusal(rig);
+        }
+        let signaled: Vec<_> = self.messages.iter().filter(|message| message.is_signaled).collect();
+        let done = rig.station.completions(signaled.len())?;
+        if let Some(refusal) = self.refusal(&done, signaled.len())? {
+            return Ok(refusal);
+        }
+        done.iter()
+            .zip(signaled)
+            .try_for_each(|(wc, message)| self.check_sent(rig, wc, message))?;
+        Ok(Outcome::Passed)
+    }
+
+    /// Checks the receives' completions, and the responder's buffer.
+    pub fn judge_responder(&self, station: &Station) -> Result<Outcome> {
+        if self.case.operation.is_received() {
+            let done = station.completions(self.case.list).context("at the responder")?;
+            if let Some(refusal) =
+                self.refusal(&done, self.case.list).context("at the responder")?
+            {
+                return Ok(refusal);
+            }
+            let mut receives = done.iter().zip(&self.messages);
+            receives.try_for_each(|(wc, message)| self.check_received(station, wc, message))?;
+        }
+        same_bytes("responder", &station.buffer, &self.memory_afterwards().remote)?;
+        Ok(Outcome::Passed)
+    }
+
+    /// Checks that `done` has `count` successes, or else a failure that is allowed.
+    fn refusal(&self, done: &[Wc], count: usize) -> Result<Option<Outcome>> {
+        if let Some(status) = done.iter().find(|wc| !wc.is_ok()).map(Wc::status_text) {
+            // An adapter need not let the key of an ordinary region be invalidated.
+            ensure!(self.case.operation == Operation::SendInv, "completed with \"{status}\"");
+            return Ok(Some(Outcome::Refused(status.to_owned())));
+        }
+        ensure!(done.len() == count, "a stray completion: {:?}", done.last());
+        Ok(None)
+    }
+
+    /// The first request must fail, and the others must be flushed.
+    fn expect_refusal(&self, rig: &Rig) -> Result<Outcome> {
         let mut done = Vec::new();
         while done.len() < self.case.list {
-            done.extend(self.rig.requester.completions(1)?);
+            done.extend(rig.station.completions(1)?);
         }
         let is_in_order = done.iter().map(|wc| wc.id).eq(self.messages.iter().map(|m| m.id));
         let is_flushed = done[1..].iter().all(|wc| wc.status == IBV_WC_WR_FLUSH_ERR);
-        ensure!(is_in_order && is_flushed && !done[0].is_ok(), "completed with {done:?}");
-        self.check_memory()?;
-        Ok(Outcome::Refused(done[0].status_text().to_owned()))
+        let statuses: Vec<_> = done.iter().map(Wc::status_text).collect();
+        ensure!(is_in_order, "completed out of order, with {statuses:?}");
+        ensure!(is_flushed && !done[0].is_ok(), "completed with {statuses:?}");
+        Ok(Outcome::Refused(statuses[0].to_owned()))
     }
 
-    fn check_sent(&self, wc: &Wc, message: &Message) -> Result<()> {
+    fn memory_afterwards(&self) -> Memory {
+        let mut memory = self.memory.clone();
+        if self.case.operation != Operation::BadRead {
+            self.messages.iter().for_each(|message| message.apply(&mut memory));
+        }
+        memory
+    }
+
+    fn check_sent(&self, rig: &Rig, wc: &Wc, message: &Message) -> Result<()> {
         let operation = self.case.operation;
         let opcode = match operation {
             Operation::Send | Operation::SendImm | Operation::SendInv => IBV_WC_SEND,
@@ -132,40 +195,38 @@ impl<'a> Round<'a> {
             Operation::CompareSwap => IBV_WC_COMP_SWAP,
             Operation::FetchAdd => IBV_WC_FETCH_ADD,
         };
-        let byte_len = if operation.fetches() { self.case.size.try_into()? } else { wc.byte_len };
-        let qp_num = self.rig.requester.qp.number();
-        same_completion(wc, &Wc { id: message.id, opcode, byte_len, qp_num, ..*wc })
+        same("wr_id", wc.id, message.id)?;
+        same("opcode", wc.opcode, opcode)?;
+        same("qp_num", wc.qp_num, rig.station.qp.number())?;
+        if operation.fetches() {
+            same("byte_len", wc.byte_len as usize, self.case.size)?;
+        }
+        Ok(())
     }
 
-    fn check_received(&self, wc: &Wc, message: &Message) -> Result<()> {
+    fn check_received(&self, station: &Station, wc: &Wc, message: &Message) -> Result<()> {
         let operation = self.case.operation;
         let has_imm = matches!(operation, Operation::SendImm | Operation::WriteImm);
-        let mut due = Wc {
-            id: message.id,
-            opcode: if operation.is_send() { IBV_WC_RECV } else { IBV_WC_RECV_RDMA_WITH_IMM },
-            byte_len: self.case.size.try_into()?,
-            imm: has_imm.then_some(message.word),
-            ..*wc
-        };
-        // Stock never reports the invalidated key.
-        if self.rig.provider == Provider::Ours {
-            due.invalidated = (operation == Operation::SendInv).then_some(message.word);
-        }
+        let opcode = if operation.is_send() { IBV_WC_RECV } else { IBV_WC_RECV_RDMA_WITH_IMM };
+        same("wr_id", wc.id, message.id)?;
+        same("opcode", wc.opcode, opcode)?;
+        same("byte_len", wc.byte_len as usize, self.case.size)?;
+        same("imm_data", wc.imm, has_imm.then_some(message.imm_or_key))?;
         // Only a patched qed gives firmware an XRC receive QP's number.
-        if !self.rig.group.is_xrc() {
-            due.qp_num = self.rig.responder.qp.number();
+        if !station.group.is_xrc() {
+            same("qp_num", wc.qp_num, station.qp.number())?;
         }
-        same_completion(wc, &due)
-    }
-
-    fn check_memory(&self) -> Result<()> {
-        same_bytes("responder", &self.rig.responder.buffer, &self.memory.remote)?;
-        same_bytes("requester", &self.rig.requester.buffer, &self.memory.local)
+        // Stock never reports the key, so there is no telling whether firmware must.
+        if station.provider == Provider::Ours && wc.invalidated.is_some() {
+            let key = (operation == Operation::SendInv).then_some(message.imm_or_key);
+            same("invalidated_rkey", wc.invalidated, key)?;
+        }
+        Ok(())
     }
 }
 
-fn same_completion(found: &Wc, due: &Wc) -> Result<()> {
-    ensure!(found == due, "wrong completion: {found:?} instead of {due:?}");
+fn same<T: PartialEq + Debug>(field: &str, found: T, due: T) -> Result<()> {
+    ensure!(found == due, "wrong completion: {field} is {found:?}, not {due:?}");
     Ok(())
 }
 

@@ -4,7 +4,10 @@ use super::latency;
 use super::plan::{Case, Form, Group, Operation, Plan};
 use super::route::Route;
 use super::supervisor::Run;
+use super::throughput::Throughput;
 use super::trial::Outcome;
+use super::worker::Job;
+use crate::adapter::Protocol;
 use serde::Serialize;
 use std::time::Duration;
 
@@ -18,6 +21,9 @@ pub struct Verdict {
     /// How many of our passed cases were due to take each way to the adapter.
     pub forms: Forms,
     pub latency: Vec<Latency>,
+    pub throughput: Throughputs,
+    /// How many of the cases that coalescing can change passed with it, and of how many.
+    pub coalesced: Option<[usize; 2]>,
     pub failures: Vec<Failure>,
     /// What went wrong with stock alone, which does not fail the check.
     pub stock_failures: Vec<Failure>,
@@ -49,6 +55,14 @@ pub struct Latency {
     pub stock_us: Option<f64>,
 }
 
+/// The figures of each run that got as far.
+#[derive(Debug, Default, Serialize)]
+pub struct Throughputs {
+    pub ours: Option<Throughput>,
+    pub coalesced: Option<Throughput>,
+    pub stock: Option<Throughput>,
+}
+
 /// Something that went wrong.
 #[derive(Debug, Serialize)]
 pub struct Failure {
@@ -63,7 +77,14 @@ impl Verdict {
         let mut verdict = Self { unreached: plan.unreached, ..Self::default() };
         for (index, case) in plan.cases.iter().enumerate() {
             let form = case.form(route);
-            verdict.judge(case, form, ours.outcomes.get(index), stock.outcomes.get(index));
+            let [ours, mut stock] = [ours, stock].map(|run| run.outcomes.get(index));
+            // On iWARP a refusal tears the connection down, and its status goes by who sees that first.
+            if let (Protocol::Iwarp, Some(Outcome::Refused(_)), Some(Outcome::Refused(_))) =
+                (route.protocol(), ours, stock)
+            {
+                stock = ours;
+            }
+            verdict.judge(case, form, ours, stock);
         }
         if let Some(reason) = ours.stopped.clone() {
             let case = "The run with qedr-rs".to_owned();
@@ -81,12 +102,58 @@ impl Verdict {
                 stock_us,
             });
         }
+        verdict.throughput =
+            Throughputs { ours: ours.throughput, coalesced: None, stock: stock.throughput };
         verdict.not_run = plan.cases.len() - ours.outcomes.len();
         verdict.passed = verdict.failures.is_empty() && verdict.not_run == 0;
         verdict
     }
 
+    /// Adds the run with coalescing, whose cases have all passed without it.
+    pub fn add_coalesced(&mut self, job: &Job, run: &Run) {
+        let cases = job.cases();
+        let failure = |case, reason: &String| Failure {
+            case,
+            reason: reason.clone(),
+            stock_fails_too: false,
+        };
+        for (case, outcome) in cases.iter().zip(&run.outcomes) {
+            if let (Outcome::Failed(reason), true) = (outcome, case.is_certain()) {
+                self.failures.push(failure(
+                    format!("{}, {}: {}", job.cast, case.group, case.describe()),
+                    reason,
+                ));
+            }
+        }
+        let stopped = run
+            .stopped
+            .as_ref()
+            .map(|reason| failure(format!("The run with {}", job.cast), reason));
+        self.failures.extend(stopped);
+        let passed = run.outcomes.iter().filter(|&outcome| *outcome == Outcome::Passed).count();
+        self.coalesced = Some([passed, cases.len()]);
+        self.throughput.coalesced = run.throughput;
+        self.passed = self.failures.is_empty();
+    }
+
+    /// Whether stock got a case wrong that no adapter may.
+    pub fn stock_fails(&self) -> bool {
+        !self.stock_failures.is_empty()
+            || self.failures.iter().any(|failure| failure.stock_fails_too)
+    }
+
+    fn note(&mut self, unreached: String) {
+        self.unreached.extend((!self.unreached.contains(&unreached)).then_some(unreached));
+    }
+
     fn judge(&mut self, case: &Case, form: Form, ours: Option<&Outcome>, stock: Option<&Outcome>) {
+        if matches!(ours, Some(Outcome::Failed(_))) && ours == stock && !case.is_certain() {
+            let (group, operation) = (case.group, case.operation);
+            return self.note(format!(
+                "{group}, some cases of {operation}: the adapter does not do what the verbs define, \
+                 and does the same with stock"
+            ));
+        }
         let stock_fails = matches!(stock, Some(Outcome::Failed(_)));
         let failure = |reason: &str| Failure {
             case: format!("{}: {}", case.group, case.describe()),
@@ -106,10 +173,9 @@ impl Verdict {
         }
         if let Some(Outcome::Refused(status)) = ours.filter(|_| !differs) {
             if case.operation != Operation::BadRead {
-                let note =
-                    format!("A successful {}: the adapter says \"{status}\"", case.operation);
-                self.unreached.extend((!self.unreached.contains(&note)).then_some(note));
-                return;
+                let operation = case.operation;
+                return self
+                    .note(format!("A successful {operation}: the adapter says \"{status}\""));
             }
         }
 
@@ -144,7 +210,8 @@ mod tests {
             (passed, None, [0, 0, 0, 1]),
             (passed, Some(failed), [0, 1, 0, 1]),
             (failed, Some(passed), [1, 0, 0, 0]),
-            (failed, Some(failed), [1, 0, 0, 0]),
+            (failed, Some(failed), [0, 0, 1, 0]),
+            (failed, Some(&Outcome::Failed("another error".to_owned())), [1, 0, 0, 0]),
             (refused, Some(refused), [0, 0, 1, 0]),
             (refused, Some(passed), [1, 0, 0, 0]),
             (passed, Some(refused), [1, 0, 0, 0]),
@@ -157,5 +224,12 @@ mod tests {
             let found = [failures.len(), stock_failures.len(), unreached.len(), forms.doorbell];
             assert_eq!(found, expected, "{ours:?} beside {stock:?}");
         }
+    }
+
+    #[test]
+    fn a_plain_send_must_work_whatever_stock_gets() {
+        let (mut verdict, failed) = (Verdict::default(), Outcome::Failed("wrong data".to_owned()));
+        verdict.judge(&Case::smallest(), Form::Doorbell, Some(&failed), Some(&failed));
+        assert!(verdict.failures.len() == 1 && verdict.stock_fails());
     }
 }

@@ -1,12 +1,18 @@
-//! The child process that runs a check with one provider, and reports in lines of JSON.
+//! The child processes that do a check's work, and the requester among them, which reports in lines
+//! of JSON.
 //!
 //! libibverbs keeps a device's provider for the life of a process, so each needs its own. A crash
 //! or a hang then costs only the child.
 
-use super::plan::{Case, Plan};
+use super::end::End;
+use super::plan::{Case, Group, Plan};
+use super::responder::Responder;
 use super::rig::Rig;
 use super::route::Route;
-use super::trial::{self, Outcome};
+use super::supervisor::Cast;
+use super::throughput::{self, Throughput};
+use super::trial::{self, Outcome, Stall};
+use super::wire::{Order, Reply, Wire, ask};
 use super::{MAX_FAILURES, latency};
 use crate::library::Provider;
 use crate::loaded::Server;
@@ -17,32 +23,56 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 /// What a worker is to do.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Task {
+    Request(Job),
+    Respond(End, Provider),
+}
+
+/// What a requester is to do.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Job {
     pub route: Route,
-    pub provider: Provider,
+    pub cast: Cast,
     pub quick: bool,
-    /// Run only the plan's first case.
-    pub probe: bool,
+    pub scope: Scope,
 }
 
-/// What a worker tells its parent.
+/// Which cases to run.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Scope {
+    /// Just this one, to see whether it gets through.
+    Probe(Case),
+    /// The plan, and then the timing.
+    Whole,
+    /// The plan's cases that coalescing can change, and then the timing of busy queues.
+    Busy,
+    /// The plan, up to the first failure that no adapter is allowed.
+    UntilFailure,
+}
+
+/// What a requester tells its parent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// The wanted provider serves both ends.
     Started(Server),
-    /// The next case of the plan is over.
+    /// The next case is over.
     Case(Outcome),
     /// The next of the timed requests is measured.
     Latency(Duration),
+    Throughput(Throughput),
     /// The worker can't go on.
     Stopped(String),
 }
 
-/// Does the job that `json` describes.
+/// Does the task that `json` describes.
 pub fn work(json: &str) -> Result<()> {
-    let job: Job = serde_json::from_str(json).context("this command is for qedrctl's own use")?;
-    job.run().or_else(|error| tell(&Event::Stopped(format!("{error:#}"))))
+    match serde_json::from_str(json).context("this command is for qedrctl's own use")? {
+        Task::Request(job) => {
+            job.run().or_else(|error| tell(&Event::Stopped(format!("{error:#}"))))
+        }
+        Task::Respond(end, provider) => Responder::serve(end, provider),
+    }
 }
 
 /// Fails once the parent has gone, which ends the worker.
@@ -50,52 +80,81 @@ fn tell(event: &Event) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(event)?)?)
 }
 
+/// What serves `end` in this process, which must be `provider`.
+pub fn server_of(end: &End, provider: Provider) -> Result<Server> {
+    let server = Server::of(&Context::open(&end.adapter)?).context("not a FastLinQ adapter")?;
+    ensure!(server.name == provider, "{provider} did not load; {server} did");
+    Ok(server)
+}
+
 impl Job {
     /// The cases to run.
     pub fn cases(&self) -> Vec<Case> {
         let mut cases = Plan::new(&self.route, self.quick).cases;
-        cases.truncate(if self.probe { 1 } else { cases.len() });
+        match self.scope {
+            Scope::Probe(case) => return vec![case],
+            Scope::Busy => cases.retain(|case| case.one_by_one),
+            Scope::Whole | Scope::UntilFailure => {}
+        }
         cases
     }
 
-    fn run(&self) -> Result<()> {
-        self.server(&self.route.responder.adapter)?;
-        tell(&Event::Started(self.server(&self.route.requester.adapter)?))?;
+    pub fn is_probe(&self) -> bool {
+        matches!(self.scope, Scope::Probe(_))
+    }
 
-        let mut rig = None;
-        let mut failures = 0;
+    fn run(&self) -> Result<()> {
+        let wire = &mut Wire::inherited()?;
+        let server = server_of(&self.route.requester, self.cast.provider)?;
+        ask!(wire, Order::Begin(self.cast.clone()), Reply::Began(_) => ())
+            .context("at the responder")?;
+        tell(&Event::Started(server))?;
+
+        let limit = if matches!(self.scope, Scope::UntilFailure) { 1 } else { MAX_FAILURES };
+        let (mut rig, mut failures) = (None, 0);
         for (case, seed) in self.cases().iter().zip(0..) {
-            ensure!(failures < MAX_FAILURES, "stopped after {failures} failures");
-            let tried = self.attempt(&mut rig, case, seed);
-            let outcome = tried.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")));
-            failures += usize::from(matches!(outcome, Outcome::Failed(_)));
-            tell(&Event::Case(outcome))?;
+            ensure!(failures < limit, "stopped after {failures} failures");
+            let tried = self.attempt(wire, &mut rig, case, seed);
+            let has_stalled = tried.as_ref().is_err_and(|error| error.is::<Stall>());
+            failures += usize::from(tried.is_err() && case.is_certain());
+            tell(&Event::Case(
+                tried.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))),
+            ))?;
+            // Whatever lost one request would cost as long a wait for each that it lost.
+            ensure!(!has_stalled, "stopped, as a request never completed");
         }
         drop(rig);
-        if !self.probe && failures == 0 {
-            let cases = latency::cases();
-            let rig = Rig::connect(&self.route, cases[0].group, self.provider)?;
-            for case in cases {
-                let time = latency::measure(&rig, &case, self.quick).context("timing")?;
-                tell(&Event::Latency(time))?;
-            }
+        if failures == 0 && matches!(self.scope, Scope::Whole | Scope::Busy) {
+            self.time(wire).context("timing")?;
         }
         Ok(())
     }
 
-    fn server(&self, adapter: &str) -> Result<Server> {
-        let server = Server::of(&Context::open(adapter)?).context("not a FastLinQ adapter")?;
-        ensure!(server.name == self.provider, "{} did not load; {server} did", self.provider);
-        Ok(server)
+    fn time(&self, wire: &mut Wire) -> Result<()> {
+        if matches!(self.scope, Scope::Whole) {
+            let rig = Rig::connect(wire, &self.route, Group::Classic, self.cast.provider)?;
+            for case in latency::cases() {
+                tell(&Event::Latency(latency::measure(wire, &rig, case, self.quick)?))?;
+            }
+        }
+        let rig = Rig::connect(wire, &self.route, Group::Deep, self.cast.provider)?;
+        tell(&Event::Throughput(throughput::measure(&rig, self.quick)?))
     }
 
     /// Runs `case` on the `kept` rig or a new one, and keeps that while it is sound.
-    fn attempt(&self, kept: &mut Option<Rig>, case: &Case, seed: u64) -> Result<Outcome> {
-        let rig = match kept.take().filter(|rig| rig.group == case.group) {
+    fn attempt(
+        &self,
+        wire: &mut Wire,
+        kept: &mut Option<Rig>,
+        case: &Case,
+        seed: u64,
+    ) -> Result<Outcome> {
+        let rig = match kept.take().filter(|rig| rig.station.group == case.group) {
+            Some(rig) if case.group == Group::SeveralQps => rig.add_pair(wire, &self.route)?,
             Some(rig) => rig,
-            None => Rig::connect(&self.route, case.group, self.provider)?,
+            None => Rig::connect(wire, &self.route, case.group, self.cast.provider)?,
         };
-        let outcome = trial::run(&rig, case, seed)?;
+        let outcome = trial::run(wire, &rig, case, seed)?;
         *kept = (outcome == Outcome::Passed).then_some(rig);
         Ok(outcome)
     }

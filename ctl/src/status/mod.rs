@@ -1,6 +1,6 @@
 //! `qedrctl status`.
 
-mod port;
+pub mod port;
 mod prefixes;
 mod reason;
 mod warnings;

@@ -23,10 +23,10 @@ pub struct Port {
 /// An entry of the GID table that is in use.
 #[derive(Debug, Serialize)]
 pub struct Gid {
-    index: u16,
-    gid: Ipv6Addr,
+    pub index: u16,
+    pub gid: Ipv6Addr,
     #[serde(rename = "type")]
-    kind: Option<String>,
+    pub kind: Option<String>,
     pub interface: Option<String>,
 }
 
@@ -89,7 +89,8 @@ impl Port {
     }
 }
 
-fn gids(port: &Path) -> Vec<Gid> {
+/// The entries in use of the port with this sysfs directory.
+pub fn gids(port: &Path) -> Vec<Gid> {
     let entry = |file: std::path::PathBuf| {
         let name = file.file_name()?.to_str()?;
         let gid = read(&file)?.parse().ok().filter(|gid: &Ipv6Addr| !gid.is_unspecified())?;

@@ -34,6 +34,11 @@ fn the_whole_check_passes_and_leaves_nothing_out() {
     let is_timed = |time: &Value| time.as_f64().unwrap() > 0.0;
     assert!(latencies.iter().all(|row| is_timed(&row["ours_us"]) && is_timed(&row["stock_us"])));
     assert_eq!(latencies.len(), 5);
+    for run in ["ours", "stock", "coalesced"] {
+        let figures = ["messages_per_second", "gigabits_per_second", "post_ns"];
+        assert!(figures.iter().all(|name| is_timed(&report["throughput"][run][name])), "{run}");
+    }
+    assert!(report["coalesced"][0] == report["coalesced"][1] && is_timed(&report["coalesced"][0]));
 }
 
 #[test]
@@ -69,6 +74,23 @@ fn it_passes_before_the_switch_and_through_faults_that_lose_nothing() {
         &Sim::new().options(["--fault", "abort-bursts=50", "--fault", "merge=50"]),
         "check --quick --json",
     );
+}
+
+/// Stock keeps no record of a burst, so one that is dropped is lost for good.
+#[test]
+fn it_ends_and_says_so_when_stock_loses_a_request() {
+    let run = qedrctl(&Sim::new().options(["--fault", "drop-doorbells"]), "check --quick");
+    assert!(run.stdout.lines().last().unwrap().starts_with("PASSED"), "{}", run.stdout);
+    let run = run.said("Failed with stock only").said("stopped, as a request never completed");
+    let is_waiting = |line: &str| line.starts_with("stock libqedr") && line.contains("waiting for");
+    assert!(run.stderr.lines().any(is_waiting), "{}", run.stderr);
+}
+
+#[test]
+fn it_accepts_what_stock_gets_where_the_sources_are_silent() {
+    let report = qedrctl(&Sim::new(), "check --quick --json").exited(0).json();
+    assert!(unreached(&report).contains(&"A successful send with invalidate"));
+    passing(&Sim::new().patched(), "check --quick --json");
 }
 
 #[test]

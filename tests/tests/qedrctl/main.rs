@@ -2,6 +2,7 @@
 
 mod check;
 mod generations;
+mod hosts;
 mod machine;
 mod status;
 mod ucx;
@@ -65,5 +66,10 @@ fn groups_passed(report: &Value) -> Vec<&str> {
 /// The groups that a check has on `sim`'s adapters.
 fn all_groups(sim: &Sim) -> Vec<&'static str> {
     let xrc: &[_] = if sim.iwarp { &[] } else { &["xrc", "xrc_extended"] };
-    [&["classic", "extended", "thread_domain", "srq"], xrc, &["events", "errors"]].concat()
+    [
+        &["classic", "extended", "thread_domain", "srq"],
+        xrc,
+        &["deep", "deep_extended", "several_qps", "events", "errors"],
+    ]
+    .concat()
 }
