@@ -168,7 +168,7 @@ impl CheckReport {
             writeln!(f, "  {title:<34}{ours:>9}{stock:>9}{coalesced:>11}")
         };
         let [small, large] = [SMALL, LARGE].map(|size| Bytes(size as u64));
-        line(format!("{small}, millions a second"), |run| run.messages_per_second / 1e6)?;
+        line(format!("{small}, thousands a second"), |run| run.messages_per_second / 1e3)?;
         line(format!("{small}, ns of CPU in each post"), |run| run.post_ns)?;
         line(format!("{large}, Gb/s"), |run| run.gigabits_per_second)
     }
