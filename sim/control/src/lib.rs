@@ -43,7 +43,6 @@ pub struct Live {
     pub qps: usize,
     pub srqs: usize,
     pub xrcds: usize,
-    pub ahs: usize,
     /// Completion channels.
     pub channels: usize,
     /// Doorbell regions and recovery records that the process has mapped.

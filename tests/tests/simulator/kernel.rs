@@ -57,7 +57,7 @@ fn live_objects_are_counted_until_they_go() {
         let live = control().live().unwrap();
         assert!(queues > 0 && live.pinned_bytes >= queues + (1 << 16));
         let one_of_each = Live { contexts: 1, pds: 1, mrs: 1, cqs: 1, qps: 1, channels: 1, ..live };
-        assert_eq!(live, Live { mappings: 4, srqs: 0, xrcds: 0, ahs: 0, ..one_of_each });
+        assert_eq!(live, Live { mappings: 4, srqs: 0, xrcds: 0, ..one_of_each });
         drop((context, pd, channel, cq, qp, buffer));
         assert_eq!(control().live().unwrap(), Live::default());
     });

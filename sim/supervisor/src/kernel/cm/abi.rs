@@ -1,10 +1,14 @@
 //! The commands and responses of `<rdma/rdma_user_cm.h>`, for IP addresses.
 
-use crate::kernel::uverbs::abi::AddressHandle;
 use nix::errno::Errno;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 abi! {
+    AddressHandle {
+        dgid: [u8; 16], flow_label: u32, sgid_index: u8, hop_limit: u8, traffic_class: u8,
+        grh_reserved: u8, dlid: u16, sl: u8, src_path_bits: u8, static_rate: u8, is_global: u8,
+        port_num: u8, reserved: u8,
+    }
     Header { command: u32, input: u16, output: u16 }
     // A `sockaddr_in6`, or a `sockaddr_in` with its address in `ipv4`.
     Address { family: u16, port: [u8; 2], ipv4: [u8; 4], ipv6: [u8; 16], scope: u32 }

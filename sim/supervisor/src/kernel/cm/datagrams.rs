@@ -2,10 +2,10 @@
 //!
 //! The kernel passes QP numbers on without looking them up, so they may be the provider's own.
 
-use super::abi::{DatagramParameters, Event, Join, Parameters, Question, event};
+use super::abi::{AddressHandle, DatagramParameters, Event, Join, Parameters, Question, event};
 use super::connection::Stage;
 use super::{Caller, ConnectionManager, Id, State};
-use crate::kernel::uverbs::abi::{AddressHandle, qp_type};
+use crate::kernel::uverbs::abi::qp_type;
 use crate::kernel::{Platform, decode, require};
 use crate::machine::{self, HOP_LIMIT};
 use nix::errno::Errno::{EINVAL, ENOENT, ENOSYS, EOPNOTSUPP};

@@ -1,12 +1,12 @@
 //! The attributes with which librdmacm moves a QP to each state.
 
-use super::abi::{QpAttributes, Question};
+use super::abi::{AddressHandle, QpAttributes, Question};
 use super::connection::Stage;
 use super::datagrams::DEFAULT_QKEY;
 use super::{Caller, ConnectionManager, Id};
 use crate::kernel::Platform;
 use crate::kernel::uverbs::abi::mask::{self, *};
-use crate::kernel::uverbs::abi::{AddressHandle, access, qp_type, state};
+use crate::kernel::uverbs::abi::{access, qp_type, state};
 use crate::machine;
 use nix::errno::Errno::EINVAL;
 

@@ -1,6 +1,6 @@
 //! Opening a context, as each generation of the driver does it.
 
-use super::abi::{GetContextResponse, Nothing};
+use super::abi::{ib_uverbs_get_context, ib_uverbs_get_context_resp};
 use super::{Caller, command::Command, mappings::Mappings, objects::Objects};
 use crate::kernel::{Platform, Returned, pipes::FileId};
 use crate::machine::{Generation, MAX_SGE, MAX_WR, Machine};
@@ -30,7 +30,7 @@ impl Context {
         caller: Caller,
         command: &Command,
     ) -> nix::Result<(Self, Returned)> {
-        let (Nothing {}, parts) = command.split()?;
+        let (ib_uverbs_get_context { .. }, parts) = command.split()?;
         let machine = platform.machine;
         let understood = match machine.generation {
             Generation::NoDpmFlag | Generation::DpmEnabled => 0,
@@ -59,7 +59,10 @@ impl Context {
             Generation::DpmEnabled | Generation::DpmSizes => 48,
             Generation::Current | Generation::Patched => size_of_val(&response),
         };
-        let core = GetContextResponse { async_fd: 0, num_comp_vectors: COMPLETION_VECTORS };
+        let core = ib_uverbs_get_context_resp {
+            num_comp_vectors: COMPLETION_VECTORS,
+            ..Default::default()
+        };
         if let Err(errno) = parts.respond_with(&core, &response.as_bytes()[..length]) {
             context.close(platform);
             return Err(errno);

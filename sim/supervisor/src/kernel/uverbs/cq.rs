@@ -1,9 +1,6 @@
 //! Completion queues and their channels.
 
-use super::abi::{
-    CreateCq, CreateCqResponse, ExtendedCreateCq, ExtendedCreateCqResponse, ExtendedTail, Handle,
-    Nothing,
-};
+use super::abi::*;
 use super::objects::{Kind, Object};
 use super::{Call, command::Command, context::COMPLETION_VECTORS, mappings::PAGE_SIZE};
 use crate::bus;
@@ -16,8 +13,8 @@ use zerocopy::IntoBytes;
 
 impl Call<'_> {
     pub(super) fn create_channel(&mut self, command: &Command) -> nix::Result<()> {
-        let (Nothing {}, parts) = command.split()?;
-        parts.respond(&Handle::default())?;
+        let (ib_uverbs_create_comp_channel { .. }, parts) = command.split()?;
+        parts.respond(&ib_uverbs_create_comp_channel_resp::default())?;
         let (file, reader) = self.platform.pipes.open()?;
         self.shared.channels.insert(file, self.caller.process.pid);
         self.returned = Returned { value: parts.response, file: Some(reader) };
@@ -25,32 +22,43 @@ impl Call<'_> {
     }
 
     pub(super) fn create_cq(&mut self, command: &Command) -> nix::Result<()> {
-        let (request, parts) = command.split()?;
-        let (core, driver) = self.make_cq(request, 0, parts.driver_request())?;
+        let (ib_uverbs_create_cq { user_handle, cqe, comp_vector, comp_channel, .. }, parts) =
+            command.split()?;
+        let request = ib_uverbs_ex_create_cq {
+            user_handle,
+            cqe,
+            comp_vector,
+            comp_channel,
+            ..Default::default()
+        };
+        let (core, driver) = self.make_cq(request, parts.driver_request())?;
         parts.respond_with(&core, driver.as_bytes())
     }
 
     pub(super) fn create_cq_extended(&mut self, command: &Command) -> nix::Result<()> {
-        let (ExtendedCreateCq { base, flags, reserved }, parts) = command.split()?;
-        require(base.comp_mask == 0 && reserved == 0, EINVAL)?;
-        let (base, driver) = self.make_cq(base, flags, parts.driver_request())?;
-        let tail = ExtendedTail { comp_mask: 0, response_length: parts.response_length() };
-        parts.respond_with(&ExtendedCreateCqResponse { base, tail }, driver.as_bytes())
+        let (request, parts) = command.split::<ib_uverbs_ex_create_cq, _>()?;
+        require(request.comp_mask == 0 && request.reserved == 0, EINVAL)?;
+        let (base, driver) = self.make_cq(request, parts.driver_request())?;
+        let core = ib_uverbs_ex_create_cq_resp {
+            base,
+            comp_mask: 0,
+            response_length: parts.response_length(),
+        };
+        parts.respond_with(&core, driver.as_bytes())
     }
 
     fn make_cq(
         &mut self,
-        request: CreateCq,
-        flags: u32,
+        request: ib_uverbs_ex_create_cq,
         buffer: CreateCqRequest,
-    ) -> nix::Result<(CreateCqResponse, DriverResponse)> {
+    ) -> nix::Result<(ib_uverbs_create_cq_resp, DriverResponse)> {
         require(request.comp_vector < COMPLETION_VECTORS, EINVAL)?;
         let find_channel = || {
             let file = bus::open_file(self.caller.process.pid, request.comp_channel)?.inode;
             require(self.shared.channels.contains_key(&file), EBADF).map(|()| file)
         };
         let channel = (request.comp_channel >= 0).then(find_channel).transpose()?;
-        require(flags == 0, EOPNOTSUPP)?;
+        require(request.flags == 0, EOPNOTSUPP)?;
         let machine = self.platform.machine;
         require(request.cqe <= machine.max_cqe(), EINVAL)?;
 
@@ -70,7 +78,11 @@ impl Call<'_> {
             Object::new(Kind::Cq { id, channel }, request.user_handle, None).pinning([&ring]);
         let db_rec_addr = self.add_record(&mut cq, Queue::Cq(id));
         Ok((
-            CreateCqResponse { cq_handle: self.insert(cq), cqe: entries },
+            ib_uverbs_create_cq_resp {
+                cq_handle: self.insert(cq),
+                cqe: entries,
+                ..Default::default()
+            },
             DriverResponse {
                 db_offset: register::CQ.into(),
                 icid: id.icid,

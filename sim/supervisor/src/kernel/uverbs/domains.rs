@@ -1,10 +1,10 @@
-//! Protection domains, XRC domains, memory regions and address handles.
+//! Protection domains, XRC domains and memory regions.
 
-use super::abi::{CreateAh, Handle, Nothing, OpenXrcd, RegisterMr, RegisterMrResponse, access};
+use super::abi::*;
 use super::objects::{Kind, Object};
 use super::{Call, command::Command, mappings::PAGE_SIZE};
+use crate::bus;
 use crate::kernel::require;
-use crate::{bus, machine::PORT};
 use kernel_abi::AllocPdResponse;
 use nix::errno::Errno::{EAGAIN, EFAULT, EINVAL, ENODATA, EOPNOTSUPP};
 use qedr_model::{Gid, MrParams, Region};
@@ -18,15 +18,19 @@ pub struct Xrcd {
 
 impl Call<'_> {
     pub(super) fn alloc_pd(&mut self, command: &Command) -> nix::Result<()> {
-        let (Nothing {}, parts) = command.split()?;
+        let (ib_uverbs_alloc_pd { .. }, parts) = command.split()?;
         let id = self.platform.fabric.alloc_pd(self.caller.adapter).map_err(|_| EINVAL)?;
-        let handle = self.insert(Object::new(Kind::Pd(id), 0, None));
+        let pd_handle = self.insert(Object::new(Kind::Pd(id), 0, None));
         let response = AllocPdResponse { pd_id: id.into(), reserved: 0 };
-        parts.respond_with(&Handle { handle }, response.as_bytes())
+        parts.respond_with(
+            &ib_uverbs_alloc_pd_resp { pd_handle, ..Default::default() },
+            response.as_bytes(),
+        )
     }
 
     pub(super) fn open_xrcd(&mut self, command: &Command) -> nix::Result<()> {
-        let (OpenXrcd { fd, oflags }, parts) = command.split()?;
+        let (ib_uverbs_open_xrcd { fd, oflags, .. }, parts) = command.split()?;
+        let [fd, oflags] = [fd, oflags].map(|field| i32::from_ne_bytes(field.to_ne_bytes()));
         let Call { caller, shared, .. } = self;
         let file = (fd != -1).then(|| bus::open_file(caller.process.pid, fd)).transpose()?;
         let existing = shared.xrcds.iter().find_map(|(&(adapter, id), xrcd)| {
@@ -42,7 +46,8 @@ impl Call<'_> {
             }
         };
         shared.xrcds.entry((caller.adapter, id)).or_insert(Xrcd { file, handles: 0 }).handles += 1;
-        parts.respond(&Handle { handle: self.insert(Object::new(Kind::Xrcd(id), 0, None)) })
+        let xrcd_handle = self.insert(Object::new(Kind::Xrcd(id), 0, None));
+        parts.respond(&ib_uverbs_open_xrcd_resp { xrcd_handle, ..Default::default() })
     }
 
     /// Drops one handle to an XRC domain, and with the last one the domain.
@@ -60,7 +65,8 @@ impl Call<'_> {
 
     pub(super) fn register_mr(&mut self, command: &Command) -> nix::Result<()> {
         let (request, parts) = command.split()?;
-        let RegisterMr { start, length, hca_va, pd_handle, access_flags: flags } = request;
+        let ib_uverbs_reg_mr { start, length, hca_va, pd_handle, access_flags: flags, .. } =
+            request;
         require(start % *PAGE_SIZE == hca_va % *PAGE_SIZE, EINVAL)?;
         let rights = access::rights(flags);
         require(rights.local_write || !(rights.remote_write || rights.remote_atomic), EINVAL)?;
@@ -84,7 +90,7 @@ impl Call<'_> {
         }
         let (mr_handle, lkey) = (self.insert(object), tid << 8);
         let rkey = if flags & access::REMOTE != 0 { lkey } else { 0 };
-        parts.respond(&RegisterMrResponse { mr_handle, lkey, rkey })
+        parts.respond(&ib_uverbs_reg_mr_resp { mr_handle, lkey, rkey, ..Default::default() })
     }
 
     /// The GID from which a RoCE path starts, if the path is valid.
@@ -95,18 +101,5 @@ impl Call<'_> {
         let is_ipv4 = |gid| std::net::Ipv6Addr::from(gid).to_ipv4_mapped().is_some();
         require(is_ipv4(sgid) == is_ipv4(dgid), EINVAL)?;
         Ok(sgid)
-    }
-
-    /// The driver keeps an address handle for the kernel's own use, and lets anyone make one.
-    pub(super) fn create_ah(&mut self, command: &Command) -> nix::Result<()> {
-        let (CreateAh { user_handle, pd_handle, attr, .. }, parts) = command.split()?;
-        require(attr.port_num == PORT, EINVAL)?;
-        self.context.objects.pd(pd_handle)?;
-        if !self.platform.machine.iwarp {
-            self.source_gid(attr.is_global, attr.sgid_index, attr.dgid)?;
-        }
-        parts.respond(&Handle {
-            handle: self.insert(Object::new(Kind::Ah, user_handle, [pd_handle])),
-        })
     }
 }

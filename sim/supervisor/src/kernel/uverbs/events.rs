@@ -1,6 +1,6 @@
 //! Completion events and asynchronous events, from the adapter to a program's event files.
 
-use super::abi::AsyncEvent;
+use super::abi::*;
 use super::objects::{Kind, Object};
 use super::{Call, Uverbs, qp::Qp};
 use crate::kernel::{Platform, pipes::FileId};
@@ -10,13 +10,6 @@ use zerocopy::IntoBytes;
 
 /// The `ib_event_type` that qedr makes of firmware's event, if it passes that on.
 fn event_type(kind: AsyncKind, machine: &Machine) -> Option<u32> {
-    const CQ_ERR: u32 = 0;
-    const QP_FATAL: u32 = 1;
-    const QP_REQ_ERR: u32 = 2;
-    const QP_ACCESS_ERR: u32 = 3;
-    const SQ_DRAINED: u32 = 5;
-    const SRQ_ERR: u32 = 14;
-    const SRQ_LIMIT_REACHED: u32 = 15;
     let iwarp = machine.iwarp;
     match kind {
         AsyncKind::CommunicationEstablished | AsyncKind::LastWqeReached => None,
@@ -24,16 +17,16 @@ fn event_type(kind: AsyncKind, machine: &Machine) -> Option<u32> {
         // qed names the SRQ by an offset from the first, and qedr looks for its whole number.
         AsyncKind::SrqLimit | AsyncKind::SrqEmpty if iwarp && !machine.is_patched() => None,
         AsyncKind::CqOverflow if iwarp && !machine.is_patched() => None,
-        AsyncKind::InvalidRequest if iwarp => Some(QP_FATAL),
-        AsyncKind::CqOverflow => Some(CQ_ERR),
-        AsyncKind::SqDrained => Some(SQ_DRAINED),
-        AsyncKind::InvalidRequest => Some(QP_REQ_ERR),
-        AsyncKind::QpCatastrophic => Some(QP_FATAL),
+        AsyncKind::InvalidRequest if iwarp => Some(IBV_EVENT_QP_FATAL),
+        AsyncKind::CqOverflow => Some(IBV_EVENT_CQ_ERR),
+        AsyncKind::SqDrained => Some(IBV_EVENT_SQ_DRAINED),
+        AsyncKind::InvalidRequest => Some(IBV_EVENT_QP_REQ_ERR),
+        AsyncKind::QpCatastrophic => Some(IBV_EVENT_QP_FATAL),
         AsyncKind::AccessError | AsyncKind::XrcDomainError | AsyncKind::InvalidXrcSrq => {
-            Some(QP_ACCESS_ERR)
+            Some(IBV_EVENT_QP_ACCESS_ERR)
         }
-        AsyncKind::SrqLimit => Some(SRQ_LIMIT_REACHED),
-        AsyncKind::SrqEmpty => Some(SRQ_ERR),
+        AsyncKind::SrqLimit => Some(IBV_EVENT_SRQ_LIMIT_REACHED),
+        AsyncKind::SrqEmpty => Some(IBV_EVENT_SRQ_ERR),
     }
 }
 
@@ -71,18 +64,17 @@ impl Uverbs {
     pub(in crate::kernel) fn connection_closed(&mut self, platform: &mut Platform, id: QpId) {
         let is_due = self.shared.qps.get_mut(&id).is_some_and(Qp::take_last_wqe_event);
         if let Some((qp, file)) = self.owner(qedr_model::Object::Qp(id)).filter(|_| is_due) {
-            qp.raise(platform, file, LAST_WQE_REACHED);
+            qp.raise(platform, file, IBV_EVENT_QP_LAST_WQE_REACHED);
         }
     }
 }
 
-const LAST_WQE_REACHED: u32 = 16;
-
 impl Object {
     fn raise(&mut self, platform: &mut Platform, file: FileId, event_type: u32) {
         self.async_events = self.async_events.wrapping_add(1);
-        let event = AsyncEvent { element: self.user_handle, event_type, reserved: 0 };
-        platform.pipes.push(file, event.as_bytes());
+        let event =
+            ib_uverbs_async_event_desc { element: self.user_handle, event_type, reserved: 0 };
+        platform.pipes.push(file, event.bytes());
     }
 }
 
@@ -91,7 +83,7 @@ impl Call<'_> {
     pub(super) fn moved_to_error(&mut self, id: QpId, handle: u32) -> nix::Result<()> {
         if self.shared.qps.get_mut(&id).is_some_and(Qp::take_last_wqe_event) {
             let qp = self.context.objects.get_mut(handle)?;
-            qp.raise(self.platform, self.context.async_file, LAST_WQE_REACHED);
+            qp.raise(self.platform, self.context.async_file, IBV_EVENT_QP_LAST_WQE_REACHED);
         }
         Ok(())
     }
@@ -107,7 +99,11 @@ impl Call<'_> {
                 *count = count.wrapping_sub(unread);
             }
         };
-        withdraw(self.context.async_file, size_of::<AsyncEvent>(), &mut object.async_events);
+        withdraw(
+            self.context.async_file,
+            size_of::<ib_uverbs_async_event_desc>(),
+            &mut object.async_events,
+        );
         if let Kind::Cq { channel: Some(channel), .. } = object.kind {
             withdraw(channel, element.len(), &mut object.completion_events);
         }

@@ -19,8 +19,8 @@ use super::pipes::FileId;
 use super::{Platform, Returned, require};
 use crate::bus::Process;
 use crate::machine::{ADAPTERS, MAX_RING_SIZE};
-use abi::{DestroyCqResponse, EventsReported, Handle, Nothing, PaddedHandle};
-use command::{Command, EXTENDED};
+use abi::*;
+use command::Command;
 use context::Context;
 use nix::errno::Errno::{EBUSY, EFAULT, EINVAL, EOPNOTSUPP};
 use nix::unistd::Pid;
@@ -79,9 +79,8 @@ impl Uverbs {
         caller: Caller,
         bytes: &[u8],
     ) -> nix::Result<Returned> {
-        const GET_CONTEXT: u32 = 0;
         let command = Command::new(caller.process, bytes)?;
-        if command.code() == GET_CONTEXT {
+        if command.code() == IB_USER_VERBS_CMD_GET_CONTEXT {
             require(!self.contexts.contains_key(&caller.file), EINVAL)?;
             let (context, returned) = Context::open(platform, caller, &command)?;
             self.contexts.insert(caller.file, context);
@@ -163,7 +162,6 @@ impl Uverbs {
                     Kind::Pd(_) => &mut live.pds,
                     Kind::Xrcd(_) => &mut live.xrcds,
                     Kind::Mr { .. } => &mut live.mrs,
-                    Kind::Ah => &mut live.ahs,
                     Kind::Cq { .. } => &mut live.cqs,
                     Kind::Srq { .. } => &mut live.srqs,
                     Kind::Qp { .. } => &mut live.qps,
@@ -175,41 +173,48 @@ impl Uverbs {
 }
 
 impl Call<'_> {
-    /// What serves a command. The numbers are those of `enum ib_uverbs_write_cmds`.
+    /// What serves a command. qedr has no address handles for programs.
     fn handler(code: u32, roce: bool) -> Option<fn(&mut Self, &Command) -> nix::Result<()>> {
+        if code & IB_USER_VERBS_CMD_FLAG_EXTENDED != 0 {
+            return Some(match code & IB_USER_VERBS_CMD_COMMAND_MASK {
+                IB_USER_VERBS_EX_CMD_QUERY_DEVICE => Self::query_device_extended,
+                IB_USER_VERBS_EX_CMD_CREATE_CQ => Self::create_cq_extended,
+                IB_USER_VERBS_EX_CMD_CREATE_QP => Self::create_qp_extended,
+                IB_USER_VERBS_EX_CMD_MODIFY_QP => Self::modify_qp_extended,
+                _ => return None,
+            });
+        }
+        // These commands are a bare handle, and have no response.
         macro_rules! destroying {
-            ($kind:ident, $how:ident) => {
-                |call, command| call.$how(command, |kind| matches!(kind, Kind::$kind { .. }))
+            ($kind:ident) => {
+                |call, command| {
+                    let handle = command.split::<u32, ()>()?.0;
+                    call.destroy(handle, |kind| matches!(kind, Kind::$kind { .. })).map(drop)
+                }
             };
         }
-        Some(match (code & !EXTENDED, code & EXTENDED != 0) {
-            (1, false) => Self::query_device,
-            (1, true) => Self::query_device_extended,
-            (2, false) => Self::query_port,
-            (3, false) => Self::alloc_pd,
-            (4, false) => destroying!(Pd, destroy_silently),
-            (5, false) => Self::create_ah,
-            (8, false) => destroying!(Ah, destroy_silently),
-            (9, false) => Self::register_mr,
-            (13, false) => destroying!(Mr, destroy_silently),
-            (17, false) => Self::create_channel,
-            (18, false) => Self::create_cq,
-            (18, true) => Self::create_cq_extended,
-            (20, false) => Self::destroy_cq,
-            (24, false) => Self::create_qp,
-            (24, true) => Self::create_qp_extended,
-            (25, false) => Self::query_qp,
-            (26, false) => Self::modify_qp,
-            (26, true) => Self::modify_qp_extended,
-            (27, false) => destroying!(Qp, destroy_queue),
-            (32, false) => Self::create_srq,
-            (33, false) => Self::modify_srq,
-            (34, false) => Self::query_srq,
-            (35, false) => destroying!(Srq, destroy_queue),
-            (37, false) if roce => Self::open_xrcd,
-            (38, false) if roce => destroying!(Xrcd, destroy_silently),
-            (39, false) => Self::create_xsrq,
-            (40, false) if roce => Self::open_qp,
+        Some(match code {
+            IB_USER_VERBS_CMD_QUERY_DEVICE => Self::query_device,
+            IB_USER_VERBS_CMD_QUERY_PORT => Self::query_port,
+            IB_USER_VERBS_CMD_ALLOC_PD => Self::alloc_pd,
+            IB_USER_VERBS_CMD_DEALLOC_PD => destroying!(Pd),
+            IB_USER_VERBS_CMD_REG_MR => Self::register_mr,
+            IB_USER_VERBS_CMD_DEREG_MR => destroying!(Mr),
+            IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL => Self::create_channel,
+            IB_USER_VERBS_CMD_CREATE_CQ => Self::create_cq,
+            IB_USER_VERBS_CMD_DESTROY_CQ => Self::destroy_cq,
+            IB_USER_VERBS_CMD_CREATE_QP => Self::create_qp,
+            IB_USER_VERBS_CMD_QUERY_QP => Self::query_qp,
+            IB_USER_VERBS_CMD_MODIFY_QP => Self::modify_qp,
+            IB_USER_VERBS_CMD_DESTROY_QP => Self::destroy_qp,
+            IB_USER_VERBS_CMD_CREATE_SRQ => Self::create_srq,
+            IB_USER_VERBS_CMD_MODIFY_SRQ => Self::modify_srq,
+            IB_USER_VERBS_CMD_QUERY_SRQ => Self::query_srq,
+            IB_USER_VERBS_CMD_DESTROY_SRQ => Self::destroy_srq,
+            IB_USER_VERBS_CMD_OPEN_XRCD if roce => Self::open_xrcd,
+            IB_USER_VERBS_CMD_CLOSE_XRCD if roce => destroying!(Xrcd),
+            IB_USER_VERBS_CMD_CREATE_XSRQ => Self::create_xsrq,
+            IB_USER_VERBS_CMD_OPEN_QP if roce => Self::open_qp,
             _ => return None,
         })
     }
@@ -261,7 +266,6 @@ impl Call<'_> {
             Kind::Pd(id) => fabric.dealloc_pd(adapter, id),
             Kind::Xrcd(id) => self.put_xrcd(id),
             Kind::Mr { tid } => fabric.free_tid(adapter, tid),
-            Kind::Ah => Ok(()),
             Kind::Cq { id, .. } => fabric.destroy_cq(id).map(drop),
             Kind::Srq { id, .. } => fabric.destroy_srq(id),
             Kind::Qp { id, serial, .. } => self.put_qp(id, serial),
@@ -278,20 +282,22 @@ impl Call<'_> {
         Ok(object)
     }
 
-    fn destroy_silently(&mut self, command: &Command, kind: fn(Kind) -> bool) -> nix::Result<()> {
-        let (Handle { handle }, _) = command.split::<_, Nothing>()?;
-        self.destroy(handle, kind).map(drop)
+    fn destroy_qp(&mut self, command: &Command) -> nix::Result<()> {
+        let (ib_uverbs_destroy_qp { qp_handle, .. }, parts) = command.split()?;
+        let qp = self.destroy(qp_handle, |kind| matches!(kind, Kind::Qp { .. }))?;
+        parts.respond(&ib_uverbs_destroy_qp_resp { events_reported: qp.async_events })
     }
 
-    fn destroy_queue(&mut self, command: &Command, kind: fn(Kind) -> bool) -> nix::Result<()> {
-        let (PaddedHandle { handle, .. }, parts) = command.split()?;
-        parts.respond(&EventsReported { count: self.destroy(handle, kind)?.async_events })
+    fn destroy_srq(&mut self, command: &Command) -> nix::Result<()> {
+        let (ib_uverbs_destroy_srq { srq_handle, .. }, parts) = command.split()?;
+        let srq = self.destroy(srq_handle, |kind| matches!(kind, Kind::Srq { .. }))?;
+        parts.respond(&ib_uverbs_destroy_srq_resp { events_reported: srq.async_events })
     }
 
     fn destroy_cq(&mut self, command: &Command) -> nix::Result<()> {
-        let (PaddedHandle { handle, .. }, parts) = command.split()?;
-        let cq = self.destroy(handle, |kind| matches!(kind, Kind::Cq { .. }))?;
-        parts.respond(&DestroyCqResponse {
+        let (ib_uverbs_destroy_cq { cq_handle, .. }, parts) = command.split()?;
+        let cq = self.destroy(cq_handle, |kind| matches!(kind, Kind::Cq { .. }))?;
+        parts.respond(&ib_uverbs_destroy_cq_resp {
             comp_events_reported: cq.completion_events,
             async_events_reported: cq.async_events,
         })

@@ -2,7 +2,10 @@
 
 use super::abi::mask::{self, *};
 use super::abi::state::{ERR, INIT, RESET, RTR, RTS, SQD, SQE};
-use super::abi::{Destination, ExtendedModifyQp, ExtendedTail, ModifyQp, Nothing, access};
+use super::abi::{
+    access, ib_uverbs_ex_modify_qp, ib_uverbs_ex_modify_qp_resp, ib_uverbs_modify_qp,
+    ib_uverbs_qp_dest,
+};
 use super::{Call, command::Command, qp::Qp};
 use crate::kernel::require;
 use crate::machine::{self, HOP_LIMIT};
@@ -49,11 +52,11 @@ fn in_firmware_order(mut gid: Gid) -> Gid {
 }
 
 /// Keeps the attributes in `given` for queries.
-fn remember(qp: &mut Qp, request: &ModifyQp, given: u32) {
+fn remember(qp: &mut Qp, request: &ib_uverbs_modify_qp, given: u32) {
     macro_rules! keep {
         ($($bit:ident => $field:ident),*) => {$(
             if given & $bit != 0 {
-                qp.attr.$field = request.attr.$field;
+                qp.attr.$field = request.$field;
             }
         )*};
     }
@@ -64,13 +67,14 @@ fn remember(qp: &mut Qp, request: &ModifyQp, given: u32) {
         RNR_TIMER => min_rnr_timer, DEST_QPN => dest_qp_num, STATE => qp_state
     );
     if given & STATE != 0 {
-        let state = request.attr.qp_state;
+        let state = request.qp_state;
         qp.has_requester = state == RTS || (qp.has_requester && state != RESET);
         qp.had_last_wqe_event &= state != RESET;
     }
     if given & AV != 0 {
-        let Destination { dgid, flow_label, sgid_index, traffic_class, sl, .. } = request.dest;
-        qp.dest = Destination {
+        let ib_uverbs_qp_dest { dgid, flow_label, sgid_index, traffic_class, sl, .. } =
+            request.dest;
+        qp.attr.dest = ib_uverbs_qp_dest {
             dgid: in_firmware_order(dgid),
             flow_label,
             sgid_index,
@@ -84,32 +88,39 @@ fn remember(qp: &mut Qp, request: &ModifyQp, given: u32) {
 
 impl Call<'_> {
     pub(super) fn modify_qp(&mut self, command: &Command) -> nix::Result<()> {
-        self.change_qp(command.split::<_, Nothing>()?.0)
+        self.change_qp(command.split::<_, ()>()?.0)
     }
 
     pub(super) fn modify_qp_extended(&mut self, command: &Command) -> nix::Result<()> {
-        let (ExtendedModifyQp { base, .. }, parts) = command.split()?;
+        let (ib_uverbs_ex_modify_qp { base, .. }, parts) = command.split()?;
         self.change_qp(base)?;
-        parts.respond(&ExtendedTail { comp_mask: 0, response_length: parts.response_length() })
+        parts.respond(&ib_uverbs_ex_modify_qp_resp {
+            comp_mask: 0,
+            response_length: parts.response_length(),
+        })
     }
 
     /// The checks of ib_uverbs and ib_core, which come before the driver's. Returns the mask that
     /// the driver sees, and the path.
-    fn check_in_core(&self, qp: &Qp, request: &ModifyQp) -> nix::Result<(u32, Option<(Gid, Gid)>)> {
-        let ModifyQp { attr, dest, attr_mask: mut given, .. } = *request;
+    fn check_in_core(
+        &self,
+        qp: &Qp,
+        request: &ib_uverbs_modify_qp,
+    ) -> nix::Result<(u32, Option<(Gid, Gid)>)> {
+        let ib_uverbs_modify_qp { dest, attr_mask: mut given, .. } = *request;
         let has = |bit| request.attr_mask & bit != 0;
-        require(!has(PORT) || attr.port_num == machine::PORT, EINVAL)?;
+        require(!has(PORT) || request.port_num == machine::PORT, EINVAL)?;
         if has(AV) {
             require(dest.port_num == machine::PORT, EINVAL)?;
-            if has(STATE) && attr.qp_state == RTR {
+            if has(STATE) && request.qp_state == RTR {
                 require(qp.attr.port_num == machine::PORT, EINVAL)?;
             } else {
                 given |= PORT;
             }
         }
-        require(!has(CUR_STATE) || attr.cur_qp_state <= ERR, EINVAL)?;
-        require(!has(STATE) || attr.qp_state <= ERR, EINVAL)?;
-        require(!has(QKEY) || attr.qkey >> 31 == 0, EPERM)?;
+        require(!has(CUR_STATE) || request.cur_qp_state <= ERR, EINVAL)?;
+        require(!has(STATE) || request.qp_state <= ERR, EINVAL)?;
+        require(!has(QKEY) || request.qkey >> 31 == 0, EPERM)?;
         let path = (has(AV) && !self.platform.machine.iwarp)
             .then(|| Ok((self.source_gid(dest.is_global, dest.sgid_index, dest.dgid)?, dest.dgid)));
         let path = path.transpose()?;
@@ -117,7 +128,7 @@ impl Call<'_> {
         Ok((given & !mask::meaningless_for(qp.qp_type), path))
     }
 
-    fn change_qp(&mut self, mut request: ModifyQp) -> nix::Result<()> {
+    fn change_qp(&mut self, mut request: ib_uverbs_modify_qp) -> nix::Result<()> {
         require(request.attr_mask & !STANDARD == 0, EOPNOTSUPP)?;
         let (id, serial) = self.context.objects.qp(request.qp_handle)?;
         let machine = self.platform.machine;
@@ -127,22 +138,21 @@ impl Call<'_> {
         };
         let (given, path) = self.check_in_core(qp, &request)?;
 
-        let attr = request.attr;
         let has = |bit| given & bit != 0;
-        let to = if has(STATE) { attr.qp_state } else { qp.attr.qp_state };
+        let to = if has(STATE) { request.qp_state } else { qp.attr.qp_state };
         require(machine.by_protocol(is_allowed(qp, to, given), !has(AV | MTU)), EINVAL)?;
-        require(!has(PKEY) || attr.pkey_index == 0, EINVAL)?;
-        require(!has(MTU) || (1..=5).contains(&attr.path_mtu), EINVAL)?;
+        require(!has(PKEY) || request.pkey_index == 0, EINVAL)?;
+        require(!has(MTU) || (1..=5).contains(&request.path_mtu), EINVAL)?;
         require(path.is_none_or(|(_, dgid)| dgid != [0; 16]), EINVAL)?;
         if has(TIMEOUT) {
             // qedr keeps this before it has finished checking.
-            self.shared.qps.entry(id).and_modify(|qp| qp.attr.timeout = attr.timeout);
+            self.shared.qps.entry(id).and_modify(|qp| qp.attr.timeout = request.timeout);
         }
-        require(!has(RD_ATOMIC) || attr.max_rd_atomic <= machine.by_protocol(51, 32), EINVAL)?;
+        require(!has(RD_ATOMIC) || request.max_rd_atomic <= machine.by_protocol(51, 32), EINVAL)?;
         let responder_limit = machine.by_protocol(64, 32);
-        require(!has(DEST_RD_ATOMIC) || attr.max_dest_rd_atomic <= responder_limit, EINVAL)?;
+        require(!has(DEST_RD_ATOMIC) || request.max_dest_rd_atomic <= responder_limit, EINVAL)?;
 
-        request.attr.path_mtu = attr.path_mtu.min(machine.active_mtu(id.adapter));
+        request.path_mtu = request.path_mtu.min(machine.active_mtu(id.adapter));
         if !machine.is_patched() {
             request.dest.sl = 0;
         }
@@ -159,24 +169,25 @@ impl Call<'_> {
                 _ => QpState::Error,
             }),
             notify_drained: has(SQD_NOTIFY),
-            access: (has(ACCESS) && !machine.iwarp).then(|| access::rights(attr.qp_access_flags)),
+            access: (has(ACCESS) && !machine.iwarp)
+                .then(|| access::rights(request.qp_access_flags)),
             path,
-            mtu: has(MTU).then(|| 128 << request.attr.path_mtu),
-            dest_qp: has(DEST_QPN).then_some(attr.dest_qp_num),
-            ack_timeout_ms: has(TIMEOUT).then(|| match attr.timeout {
+            mtu: has(MTU).then(|| 128 << request.path_mtu),
+            dest_qp: has(DEST_QPN).then_some(request.dest_qp_num),
+            ack_timeout_ms: has(TIMEOUT).then(|| match request.timeout {
                 0 => 0,
                 exponent => 1u32.wrapping_shl(exponent.saturating_sub(8).into()),
             }),
-            retry_count: has(RETRY).then_some(attr.retry_cnt),
-            rnr_retry: has(RNR_RETRY).then_some(attr.rnr_retry),
-            min_rnr_timer: has(RNR_TIMER).then_some(attr.min_rnr_timer),
+            retry_count: has(RETRY).then_some(request.retry_cnt),
+            rnr_retry: has(RNR_RETRY).then_some(request.rnr_retry),
+            min_rnr_timer: has(RNR_TIMER).then_some(request.min_rnr_timer),
         };
         // An iWARP query reports no sequence numbers.
         let psn_mask = machine.by_protocol(0xff_ffff, 0);
-        request.attr.rq_psn &= psn_mask;
-        request.attr.sq_psn &= psn_mask;
-        request.attr.port_num = machine::PORT;
-        request.attr.qp_state = if to == SQE { ERR } else { to };
+        request.rq_psn &= psn_mask;
+        request.sq_psn &= psn_mask;
+        request.port_num = machine::PORT;
+        request.qp_state = if to == SQE { ERR } else { to };
         let outcome = self.platform.fabric.modify_qp(id, changes);
         // Unpatched, the state advances even if qed refuses.
         let kept = if outcome.is_err() && machine.is_patched() { given & !STATE } else { given };

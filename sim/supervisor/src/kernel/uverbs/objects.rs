@@ -14,7 +14,6 @@ pub enum Kind {
     Mr {
         tid: u32,
     },
-    Ah,
     Cq {
         id: CqId,
         channel: Option<FileId>,

@@ -1,11 +1,7 @@
 //! Creating, opening, querying and destroying queue pairs.
 
 use super::abi::qp_type::{DRIVER, RAW_PACKET, RC, UC, UD, XRC_RECV, XRC_SEND};
-use super::abi::{
-    Capacities, CreateQp, CreateQpResponse, Destination, ExtendedCreateQp,
-    ExtendedCreateQpResponse, ExtendedTail, OpenQp, PaddedHandle, QpAttributes, QueryQpResponse,
-    access, state,
-};
+use super::abi::*;
 use super::objects::{Kind, Object, lookup};
 use super::{Call, command::Command};
 use crate::kernel::require;
@@ -28,10 +24,9 @@ pub struct Qp {
     gets_last_wqe_event: bool,
     /// It has had that event since it was created or reset.
     pub had_last_wqe_event: bool,
-    cap: Capacities,
-    /// `qp_state` is the last state asked for. The adapter may have left it since.
-    pub attr: QpAttributes,
-    pub dest: Destination,
+    /// Its attributes and caps. `qp_state` is the last state asked for, which the adapter may have
+    /// left since.
+    pub attr: ib_uverbs_query_qp_resp,
 }
 
 impl Qp {
@@ -48,32 +43,43 @@ impl Call<'_> {
     }
 
     pub(super) fn create_qp(&mut self, command: &Command) -> nix::Result<()> {
-        let (request, parts) = command.split()?;
-        let (core, driver) = self.make_qp(request, 0, parts.driver_request())?;
+        let (request, parts) = command.split::<ib_uverbs_create_qp, _>()?;
+        // The extended request is the same without the response's address, and with more after it.
+        let request = ib_uverbs_ex_create_qp::from_bytes(&request.bytes()[size_of::<u64>()..]);
+        let (core, driver) = self.make_qp(request, parts.driver_request())?;
         parts.respond_with(&core, driver.as_slice().as_bytes())
     }
 
     pub(super) fn create_qp_extended(&mut self, command: &Command) -> nix::Result<()> {
-        let (request, parts) = command.split::<ExtendedCreateQp, _>()?;
-        require(request.comp_mask <= 1 && request.base.reserved == 0, EINVAL)?;
+        let (request, parts) = command.split::<ib_uverbs_ex_create_qp, _>()?;
+        require(request.comp_mask <= 1 && request.reserved == 0, EINVAL)?;
         // The one optional part names an indirection table, and there can be none.
         require(request.comp_mask == 0, ENOENT)?;
-        let (base, driver) =
-            self.make_qp(request.base, request.create_flags, parts.driver_request())?;
-        let tail = ExtendedTail { comp_mask: 0, response_length: parts.response_length() };
-        parts.respond_with(&ExtendedCreateQpResponse { base, tail }, driver.as_slice().as_bytes())
+        let (base, driver) = self.make_qp(request, parts.driver_request())?;
+        let core = ib_uverbs_ex_create_qp_resp {
+            base,
+            comp_mask: 0,
+            response_length: parts.response_length(),
+        };
+        parts.respond_with(&core, driver.as_slice().as_bytes())
     }
 
     /// Checks a request as ib_uverbs and then qedr do, and pins its rings. Returns what firmware
     /// is told, and the handles that the QP depends on.
     fn check_qp(
         &self,
-        request: &CreateQp,
-        flags: u32,
+        request: &ib_uverbs_ex_create_qp,
         rings: CreateQpRequest,
     ) -> nix::Result<(QpParams, Vec<u32>)> {
         const KNOWN_FLAGS: u32 = 0b1111_0001_1110;
-        let CreateQp { pd_handle, send_cq_handle, recv_cq_handle, srq_handle, cap, .. } = *request;
+        let ib_uverbs_ex_create_qp {
+            pd_handle,
+            send_cq_handle,
+            recv_cq_handle,
+            srq_handle,
+            create_flags: flags,
+            ..
+        } = *request;
         let (objects, machine) = (&self.context.objects, &self.platform.machine);
         let qp_type = request.qp_type;
         require(
@@ -100,8 +106,11 @@ impl Call<'_> {
         require(flags & !KNOWN_FLAGS == 0, EINVAL)?;
         require(flags == 0 && matches!(qp_type, RC | XRC_SEND | XRC_RECV), EOPNOTSUPP)?;
         // qedr does not check `max_recv_wr`.
-        require(cap.max_send_wr <= MAX_WR && cap.max_inline_data <= machine.max_inline(), EINVAL)?;
-        require(cap.max_send_sge <= MAX_SGE && cap.max_recv_sge <= MAX_SGE, EINVAL)?;
+        require(
+            request.max_send_wr <= MAX_WR && request.max_inline_data <= machine.max_inline(),
+            EINVAL,
+        )?;
+        require(request.max_send_sge <= MAX_SGE && request.max_recv_sge <= MAX_SGE, EINVAL)?;
 
         let sq =
             send_cq.map(|cq| Ok((self.pin_ring(rings.sq_addr, rings.sq_len)?, cq))).transpose()?;
@@ -123,14 +132,13 @@ impl Call<'_> {
 
     fn make_qp(
         &mut self,
-        mut request: CreateQp,
-        flags: u32,
+        mut request: ib_uverbs_ex_create_qp,
         rings: CreateQpRequest,
-    ) -> nix::Result<(CreateQpResponse, Option<DriverResponse>)> {
+    ) -> nix::Result<(ib_uverbs_create_qp_resp, Option<DriverResponse>)> {
         if request.qp_type == XRC_SEND {
-            (request.cap.max_recv_wr, request.cap.max_recv_sge) = (0, 0);
+            (request.max_recv_wr, request.max_recv_sge) = (0, 0);
         }
-        let (mut params, parents) = self.check_qp(&request, flags, rings)?;
+        let (mut params, parents) = self.check_qp(&request, rings)?;
         let machine = self.platform.machine;
         if machine.iwarp {
             // qed refuses rings whose page lists outgrow its shared queue page.
@@ -154,22 +162,21 @@ impl Call<'_> {
         let object =
             Object::new(Kind::Qp { id, serial, opened: false }, request.user_handle, parents);
         let mut object = object.pinning(rings);
-        let mut cap = Capacities { max_inline_data: machine.max_inline(), ..Default::default() };
+        let mut attr =
+            ib_uverbs_query_qp_resp { max_inline_data: machine.max_inline(), ..Default::default() };
         let mut driver = DriverResponse {
             qp_id: id.number,
             atomic_supported: machine.atomics.into(),
             ..Default::default()
         };
         if params.sq.is_some() {
-            (cap.max_send_wr, cap.max_send_sge) =
-                (request.cap.max_send_wr, request.cap.max_send_sge);
+            (attr.max_send_wr, attr.max_send_sge) = (request.max_send_wr, request.max_send_sge);
             driver.sq_db_offset = register::SQ.into();
             driver.sq_icid = id.icid() + machine.by_protocol(1, 0);
             driver.sq_db_rec_addr = self.add_record(&mut object, Queue::Sq(id));
         }
         if params.rq.is_some() {
-            (cap.max_recv_wr, cap.max_recv_sge) =
-                (request.cap.max_recv_wr, request.cap.max_recv_sge);
+            (attr.max_recv_wr, attr.max_recv_sge) = (request.max_recv_wr, request.max_recv_sge);
             driver.rq_db_offset = machine.by_protocol(register::ROCE_RQ, register::IWARP_RQ).into();
             driver.rq_db2_offset = machine.by_protocol(0, register::IWARP_RQ_FLAGS).into();
             driver.rq_icid = id.icid();
@@ -183,19 +190,28 @@ impl Call<'_> {
             has_requester: false,
             gets_last_wqe_event: params.srq.is_some() && machine.is_patched(),
             had_last_wqe_event: false,
-            cap,
-            attr: Default::default(),
-            dest: Default::default(),
+            attr,
         };
         self.shared.qps.insert(id, qp);
         let qp_handle = self.insert(object);
         // ib_core creates an XRC receive QP as its own, so the driver has nobody to answer.
         let driver = (request.qp_type != XRC_RECV).then_some(driver);
-        Ok((CreateQpResponse { qp_handle, qpn: id.number, cap: request.cap, reserved: 0 }, driver))
+        let core = ib_uverbs_create_qp_resp {
+            qp_handle,
+            qpn: id.number,
+            max_send_wr: request.max_send_wr,
+            max_recv_wr: request.max_recv_wr,
+            max_send_sge: request.max_send_sge,
+            max_recv_sge: request.max_recv_sge,
+            max_inline_data: request.max_inline_data,
+            ..Default::default()
+        };
+        Ok((core, driver))
     }
 
     pub(super) fn open_qp(&mut self, command: &Command) -> nix::Result<()> {
-        let (OpenQp { user_handle, xrcd_handle, qpn, qp_type, .. }, parts) = command.split()?;
+        let (ib_uverbs_open_qp { user_handle, pd_handle: xrcd_handle, qpn, qp_type, .. }, parts) =
+            command.split()?;
         let kind = QpKind::XrcRecv(self.context.objects.xrcd(xrcd_handle)?);
         let id = QpId { adapter: self.caller.adapter, number: qpn };
         let qp = self.shared.qps.get_mut(&id).filter(|qp| qp.kind == kind && qp_type == XRC_RECV);
@@ -203,7 +219,7 @@ impl Call<'_> {
         qp.handles += 1;
         let kind = Kind::Qp { id, serial: qp.serial, opened: true };
         let object = Object::new(kind, user_handle, [xrcd_handle]);
-        parts.respond(&CreateQpResponse {
+        parts.respond(&ib_uverbs_create_qp_resp {
             qp_handle: self.insert(object),
             qpn,
             ..Default::default()
@@ -226,7 +242,7 @@ impl Call<'_> {
     }
 
     pub(super) fn query_qp(&mut self, command: &Command) -> nix::Result<()> {
-        let (PaddedHandle { handle, .. }, parts) = command.split()?;
+        let (ib_uverbs_query_qp { qp_handle: handle, .. }, parts) = command.split()?;
         let (id, serial) = self.context.objects.qp(handle)?;
         let qp = self.qp(id, serial).ok_or(EINVAL)?;
         // qed takes a requester without a responder for a fault of its own.
@@ -243,21 +259,18 @@ impl Call<'_> {
             QpState::Sqe => state::SQE,
             QpState::Error => state::ERR,
         };
-        let attr = QpAttributes {
+        parts.respond(&ib_uverbs_query_qp_resp {
             qp_state: state,
             cur_qp_state: state,
             sq_draining: (state == state::SQD).into(),
             qp_access_flags: qp.attr.qp_access_flags & access::REMOTE | access::LOCAL_WRITE,
             path_mtu: qp.attr.path_mtu.max(1),
             port_num: PORT,
+            dest: ib_uverbs_qp_dest { is_global: 1, port_num: PORT, ..qp.attr.dest },
+            // qedr leaves this at IB_SIGNAL_ALL_WR, whatever was asked for.
+            sq_sig_all: 1,
+            driver_data: Default::default(),
             ..qp.attr
-        };
-        parts.respond(&QueryQpResponse {
-            dest: Destination { is_global: 1, port_num: PORT, ..qp.dest },
-            cap: qp.cap,
-            // `sq_sig_all` follows. qedr leaves it at IB_SIGNAL_ALL_WR, whatever was asked for.
-            attr: QpAttributes { reserved: [1, 0], ..attr },
-            ..Default::default()
         })
     }
 }

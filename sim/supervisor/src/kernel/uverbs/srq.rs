@@ -1,9 +1,7 @@
 //! Shared receive queues.
 
 use super::Call;
-use super::abi::{
-    CreateSrq, CreateSrqResponse, CreateXsrq, ModifySrq, Nothing, PaddedHandle, QuerySrqResponse,
-};
+use super::abi::*;
 use super::command::{Command, Parts};
 use super::mappings::PAGE_SIZE;
 use super::objects::{Kind, Object, lookup};
@@ -14,13 +12,12 @@ use nix::errno::Errno::{EFAULT, EINVAL, EOPNOTSUPP};
 use qedr_model::SrqParams;
 use zerocopy::IntoBytes;
 
-const BASIC: u32 = 0;
-const XRC: u32 = 1;
-
 impl Call<'_> {
     pub(super) fn create_srq(&mut self, command: &Command) -> nix::Result<()> {
-        let (CreateSrq { user_handle, pd_handle, max_wr, max_sge, .. }, parts) = command.split()?;
-        let request = CreateXsrq { user_handle, pd_handle, max_wr, max_sge, ..Default::default() };
+        let (ib_uverbs_create_srq { user_handle, pd_handle, max_wr, max_sge, .. }, parts) =
+            command.split()?;
+        let request =
+            ib_uverbs_create_xsrq { user_handle, pd_handle, max_wr, max_sge, ..Default::default() };
         self.make_srq(request, &parts)
     }
 
@@ -32,19 +29,26 @@ impl Call<'_> {
     /// qedr does not check `srq_limit`, and leaves `srqn` to its own response.
     fn make_srq(
         &mut self,
-        request: CreateXsrq,
-        parts: &Parts<CreateSrqResponse>,
+        request: ib_uverbs_create_xsrq,
+        parts: &Parts<ib_uverbs_create_srq_resp>,
     ) -> nix::Result<()> {
-        let CreateXsrq { srq_type, pd_handle, max_wr, max_sge, xrcd_handle, cq_handle, .. } =
-            request;
+        let ib_uverbs_create_xsrq {
+            srq_type,
+            pd_handle,
+            max_wr,
+            max_sge,
+            xrcd_handle,
+            cq_handle,
+            ..
+        } = request;
         let objects = &self.context.objects;
         let (mut parents, mut xrc) = (vec![pd_handle], None);
-        if srq_type == XRC {
+        if srq_type == IBV_SRQT_XRC {
             xrc = Some((objects.xrcd(xrcd_handle)?, objects.cq(cq_handle)?));
             parents.extend([xrcd_handle, cq_handle]);
         }
         let pd = objects.pd(pd_handle)?;
-        require(matches!(srq_type, BASIC | XRC), EOPNOTSUPP)?;
+        require(matches!(srq_type, IBV_SRQT_BASIC | IBV_SRQT_XRC), EOPNOTSUPP)?;
         let is_patched = self.platform.machine.is_patched();
         require(max_wr <= MAX_WR && (max_sge <= MAX_SGE || !is_patched), EINVAL)?;
 
@@ -61,19 +65,17 @@ impl Call<'_> {
         let srq = Object::new(kind, request.user_handle, parents);
         let srq_handle = self.insert(srq.pinning([&params.ring, &params.producers]));
         parts.respond_with(
-            &CreateSrqResponse { srq_handle, max_wr, max_sge, srqn: 0 },
+            &ib_uverbs_create_srq_resp { srq_handle, max_wr, max_sge, ..Default::default() },
             DriverResponse { srq_id: id.id, ..Default::default() }.as_bytes(),
         )
     }
 
     pub(super) fn modify_srq(&mut self, command: &Command) -> nix::Result<()> {
-        const RESIZE: u32 = 1 << 0;
-        const SET_LIMIT: u32 = 1 << 1;
-        let (request, _) = command.split::<ModifySrq, Nothing>()?;
+        let (request, _) = command.split::<ib_uverbs_modify_srq, ()>()?;
         let srq = self.context.objects.get_mut(request.srq_handle)?;
         let Kind::Srq { id, max_wr, limit, .. } = &mut srq.kind else { return Err(EINVAL) };
-        require(request.attr_mask & RESIZE == 0, EINVAL)?;
-        if request.attr_mask & SET_LIMIT != 0 {
+        require(request.attr_mask & IBV_SRQ_MAX_WR == 0, EINVAL)?;
+        if request.attr_mask & IBV_SRQ_LIMIT != 0 {
             require(request.srq_limit < *max_wr, EINVAL)?;
             self.platform.fabric.set_srq_limit(*id, request.srq_limit).map_err(|_| EINVAL)?;
         }
@@ -83,7 +85,7 @@ impl Call<'_> {
 
     /// Unpatched qedr answers with the device's limits, not the queue's.
     pub(super) fn query_srq(&mut self, command: &Command) -> nix::Result<()> {
-        let (PaddedHandle { handle, .. }, parts) = command.split()?;
+        let (ib_uverbs_query_srq { srq_handle: handle, .. }, parts) = command.split()?;
         let (own, srq_limit) = lookup!(
             self.context.objects,
             handle,
@@ -91,6 +93,6 @@ impl Call<'_> {
         )?;
         let (max_wr, max_sge) =
             if self.platform.machine.is_patched() { own } else { (MAX_WR, MAX_SGE) };
-        parts.respond(&QuerySrqResponse { max_wr, max_sge, srq_limit, reserved: 0 })
+        parts.respond(&ib_uverbs_query_srq_resp { max_wr, max_sge, srq_limit, reserved: 0 })
     }
 }
