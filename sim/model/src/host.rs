@@ -147,7 +147,8 @@ pub enum AsyncKind {
     SqDrained = 2,
     /// An SRQ fell below its limit.
     SrqLimit = 3,
-    /// A QP in the error state will take nothing more from its SRQ.
+    /// A QP in the error state will take nothing more from its SRQ. No driver handles it, so
+    /// firmware may never raise it, and the model doesn't.
     LastWqeReached = 4,
     /// The responder got a request that it does not allow.
     InvalidRequest = 6,

@@ -117,7 +117,7 @@ fn doorbell(queue: Queue, register: u16, value: u64) -> String {
     let value = format::Doorbell(value);
     match queue {
         Queue::Cq(_) => {
-            let arm = match value.flags() {
+            let arm = match value.agg_flags() {
                 0 => "",
                 format::ARM_SOLICITED => ", armed for solicited",
                 _ => ", armed",

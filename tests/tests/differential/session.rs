@@ -21,7 +21,7 @@ const RECEIVE: u64 = 1 << 31;
 
 /// What a side has under way.
 #[derive(Default)]
-pub struct Ledger {
+pub struct Outstanding {
     posted: u32,
     retired: u32,
     last_signaled: u32,
@@ -40,7 +40,7 @@ pub struct Session<'a> {
     /// Both QPs are in the error state, so that all work is flushed.
     pub failed: bool,
     pub sends: u64,
-    ledgers: [Ledger; 2],
+    outstanding: [Outstanding; 2],
     armed: bool,
     noise: &'static [u8],
     report: &'a mut dyn FnMut(Step),
@@ -59,7 +59,7 @@ impl<'a> Session<'a> {
             side.buffer.write(0, &noise[random.usize(..1000)..][..side.buffer.size()]);
             Memory::new(random, side)
         });
-        let ledgers = Default::default();
+        let outstanding = Default::default();
         Self {
             random,
             control,
@@ -68,7 +68,7 @@ impl<'a> Session<'a> {
             pair,
             failed: false,
             sends: 0,
-            ledgers,
+            outstanding,
             armed: false,
             noise,
             report,
@@ -126,7 +126,7 @@ impl<'a> Session<'a> {
     /// Resets both QPs, whose work must all have completed.
     pub fn reset(&mut self) {
         (0..2).for_each(|side| self.side(side).qp.set_state(IBV_QPS_RESET).unwrap());
-        self.ledgers.iter_mut().for_each(|ledger| ledger.claimed = 0);
+        self.outstanding.iter_mut().for_each(|queues| queues.claimed = 0);
         self.failed = false;
     }
 
@@ -159,7 +159,7 @@ impl<'a> Session<'a> {
         mut change: impl FnMut(u32, &mut SendWr<'static>),
     ) {
         let depth = self.shape.setup.cap.max_send_wr;
-        if self.ledgers[side].posted - self.ledgers[side].retired == depth {
+        if self.outstanding[side].posted - self.outstanding[side].retired == depth {
             self.drain();
         }
         if self.unclaimed(1 - side) < count as usize {
@@ -168,7 +168,7 @@ impl<'a> Session<'a> {
         if self.shape.mix == Mix::Messages && self.unclaimed(1 - side) == 0 {
             return self.drain();
         }
-        let Ledger { posted, retired, .. } = self.ledgers[side];
+        let Outstanding { posted, retired, .. } = self.outstanding[side];
         let mut list = Vec::new();
         for index in 0..count.min(depth - (posted - retired)) {
             if self.shape.mix == Mix::Messages && self.unclaimed(1 - side) == 0 {
@@ -194,12 +194,12 @@ impl<'a> Session<'a> {
     }
 
     pub fn unclaimed(&self, side: usize) -> usize {
-        self.ledgers[side].receives.len().saturating_sub(self.ledgers[side].claimed)
+        self.outstanding[side].receives.len().saturating_sub(self.outstanding[side].claimed)
     }
 
     /// The size of the receive that the peer's next send will take.
     pub fn next_receive(&self, side: usize) -> Option<u32> {
-        self.ledgers[side].receives.get(self.ledgers[side].claimed).copied()
+        self.outstanding[side].receives.get(self.outstanding[side].claimed).copied()
     }
 
     fn next_request(&mut self, side: usize) -> SendWr<'static> {
@@ -220,7 +220,7 @@ impl<'a> Session<'a> {
         request
     }
 
-    /// Gives a request its id, keeps it legal, and enters it in the ledgers.
+    /// Gives a request its id, keeps it legal, and enters it in what is outstanding.
     fn account(
         &mut self,
         side: usize,
@@ -229,11 +229,11 @@ impl<'a> Session<'a> {
     ) -> SendWr<'static> {
         let setup = self.shape.setup;
         if matches!(request.op, Op::Send | Op::SendImm(_) | Op::SendInv(_) | Op::WriteImm(..)) {
-            self.ledgers[1 - side].claimed += 1;
+            self.outstanding[1 - side].claimed += 1;
         }
-        let ledger = &mut self.ledgers[side];
+        let queues = &mut self.outstanding[side];
         // Stock libqedr crashes on an inline write to an idle XRC QP.
-        let maybe_idle = first && ledger.last_signaled <= ledger.retired;
+        let maybe_idle = first && queues.last_signaled <= queues.retired;
         let write = matches!(request.op, Op::Write(_) | Op::WriteImm(..));
         if setup.transport == Transport::Xrc
             && !setup.loopback
@@ -244,21 +244,21 @@ impl<'a> Session<'a> {
             request.sges.clear();
             request.flags &= !IBV_SEND_INLINE;
         }
-        ledger.posted += 1;
-        if ledger.posted - ledger.last_signaled.max(ledger.retired) == setup.cap.max_send_wr {
+        queues.posted += 1;
+        if queues.posted - queues.last_signaled.max(queues.retired) == setup.cap.max_send_wr {
             request.flags |= IBV_SEND_SIGNALED;
         }
         if setup.signal_all || request.flags & IBV_SEND_SIGNALED != 0 {
-            ledger.last_signaled = ledger.posted;
+            queues.last_signaled = queues.posted;
         }
-        request.id = self.random.u64(..) << 32 | u64::from(ledger.posted);
+        request.id = self.random.u64(..) << 32 | u64::from(queues.posted);
         request
     }
 
     /// Posts one list of receives, if there is room for any.
     pub fn post_receives(&mut self, side: usize) {
         let cap = self.shape.setup.cap;
-        let free = cap.max_recv_wr - self.ledgers[side].receives.len() as u32;
+        let free = cap.max_recv_wr - self.outstanding[side].receives.len() as u32;
         let count = self.random.u32(1..=2 * self.shape.longest_list).min(free);
         // A failed QP does not flush its SRQ, so nothing wild may go there.
         let wild = self.failed && self.shape.setup.transport == Transport::Rc;
@@ -273,7 +273,7 @@ impl<'a> Session<'a> {
                     generate::sge(random.u64(..), random.u32(..1 << 29), random.u32(..1 << 26))
                 });
             }
-            self.ledgers[side].receives.push_back(size);
+            self.outstanding[side].receives.push_back(size);
             list.push(RecvWr::new(self.random.u64(..) | RECEIVE, sges));
         }
         if !list.is_empty() {
@@ -309,13 +309,13 @@ impl<'a> Session<'a> {
         let most =
             most.unwrap_or_else(|| self.random.usize(1..=2 * self.shape.longest_list as usize));
         let completions = self.cq(side, sends).take(most);
-        let ledger = &mut self.ledgers[side];
+        let queues = &mut self.outstanding[side];
         for completion in &completions {
             if completion.id & RECEIVE == 0 {
-                ledger.retired = (completion.id & (RECEIVE - 1)) as u32;
+                queues.retired = (completion.id & (RECEIVE - 1)) as u32;
             } else {
-                ledger.receives.pop_front();
-                ledger.claimed = ledger.claimed.saturating_sub(1);
+                queues.receives.pop_front();
+                queues.claimed = queues.claimed.saturating_sub(1);
             }
         }
         // Whatever an empty poll did shows up in the next step, which saves asking now.

@@ -253,7 +253,7 @@ impl Burst {
         let request = self.header.request(body)?;
         let fits = matches!(request.data, Data::Buffers(_)) && request.length <= LEGACY_LIMIT;
         require!(fits, BurstUnsuitable, "legacy DPM for {request}");
-        let said = send::previous_size(&Header::legacy_wqe(body));
+        let said = send::prev_wqe_size(&Header::legacy_wqe(body));
         let previous = qp.sq.as_ref().map_or(said, |sq| sq.latest_sizes[1]);
         require!(said == previous, BurstMismatch, "prev_wqe_size is {said}, not {previous}");
         Ok(request)

@@ -95,7 +95,7 @@ impl Fabric {
             register::IWARP_RQ_FLAGS => counters.rq_flag_doorbells += 1,
             register::CQ => {
                 counters.cq_doorbells += 1;
-                counters.cq_arms += u64::from(doorbell.flags() != 0);
+                counters.cq_arms += u64::from(doorbell.agg_flags() != 0);
             }
             _ => counters.rq_doorbells += 1,
         }

@@ -48,7 +48,9 @@ impl Fabric {
         self.move_data(host, request)?;
         if request.op == Op::SendWithInvalidate {
             let adapter = self.adapters.get(id.adapter).ok();
-            if let Some(mr) = adapter.and_then(|adapter| adapter.mr(target.pd, request.word)) {
+            if let Some(mr) =
+                adapter.and_then(|adapter| adapter.mr(target.pd, request.inv_key_or_imm_data))
+            {
                 mr.invalidated = true;
             }
         }
@@ -102,18 +104,14 @@ impl Fabric {
             true => adapter.qp(id.number).is_ok_and(|qp| allows(qp.attributes.access)),
             false => !request.op.is_atomic(),
         };
-        if !enabled || (request.op.is_atomic() && request.remote_address % 8 != 0) {
+        if !enabled || (request.op.is_atomic() && request.remote_va % 8 != 0) {
             return Err(self.refuse(
                 id,
                 AsyncKind::InvalidRequest,
                 SendStatus::RemoteInvalidRequest,
             ));
         }
-        let sge = Sge {
-            address: request.remote_address,
-            length: request.length,
-            key: request.remote_key,
-        };
+        let sge = Sge { address: request.remote_va, length: request.length, key: request.r_key };
         if adapter.resolve(target.pd, sge, allows, &mut self.remote).is_some() {
             return Ok(());
         }
@@ -166,8 +164,8 @@ impl Fabric {
             let resolved = adapter.resolve(pd, used, |access| access.local_write, &mut self.remote);
             resolved.ok_or((RecvStatus::LocalProtection, SendStatus::RemoteOperation))?;
         }
-        let can_invalidate =
-            self.quirks.invalidates_regions && adapter.mr(target.pd, request.word).is_some();
+        let can_invalidate = self.quirks.invalidates_regions
+            && adapter.mr(target.pd, request.inv_key_or_imm_data).is_some();
         if request.op == Op::SendWithInvalidate && !can_invalidate {
             return Err((RecvStatus::MemoryManagement, SendStatus::RemoteInvalidRequest));
         }
@@ -199,8 +197,8 @@ impl Fabric {
         } else {
             dma.read_word(host, remote).and_then(|old| {
                 let new = match request.op {
-                    Op::FetchAdd => Some(old.wrapping_add(request.operand)),
-                    _ => (old == request.compare).then_some(request.operand),
+                    Op::FetchAdd => Some(old.wrapping_add(request.swap_data)),
+                    _ => (old == request.cmp_data).then_some(request.swap_data),
                 };
                 if let Some(new) = new {
                     dma.copy(host, Source::Bytes(&new.to_le_bytes()), remote, len, |_| ())?;
@@ -224,7 +222,7 @@ impl Fabric {
         let Ok(qp) = self.adapters.qp(target.qp) else { return };
         let is_mistyped = status == RecvStatus::LocalAccess && self.quirks.srq_errors_as_rq;
         let handle = qp.handle;
-        let (kind, index) = match (target.srq, qp.kind) {
+        let (kind, rq_cons_or_srq_id) = match (target.srq, qp.kind) {
             (Some(srq), QpKind::XrcRecv(_)) => (RecvKind::XrcSrq, srq.id),
             (Some(srq), _) => (if is_mistyped { RecvKind::Rq } else { RecvKind::Srq }, srq.id),
             (None, _) => (RecvKind::Rq, qp.rq.as_mut().map_or(0, |rq| rq.consume())),
@@ -233,7 +231,8 @@ impl Fabric {
             srq.consume(host, &mut self.log);
         }
         let wr_id = posted.receive.and_then(|receive| receive.wr_id).unwrap_or(0);
-        let bytes = cqe::Responder { kind, handle, wr_id, index, status, request }.encode();
+        let bytes =
+            cqe::Responder { kind, handle, wr_id, rq_cons_or_srq_id, status, request }.encode();
         let solicited = request.is_some_and(|request| request.solicited);
         if let Some(cq) = target.cq {
             self.complete(host, target.qp, cq, Lane::Early, bytes, solicited);

@@ -104,9 +104,6 @@ impl Fabric {
             return;
         };
         qp.state = QpState::Error;
-        if qp.srq.is_some() && !qp.halted {
-            qp.raise(&mut self.log, AsyncKind::LastWqeReached);
-        }
         self.schedule(id);
         self.wake_peer(id);
         self.end_connection(id, false);
@@ -136,10 +133,16 @@ impl Fabric {
         }
         let Ok(qp) = self.adapters.qp(id) else { return };
         let (Some(rq), Some(cq)) = (&mut qp.rq, qp.recv_cq) else { return };
-        if let Some(index) = rq.flush() {
+        if let Some(rq_cons_or_srq_id) = rq.flush() {
             let (kind, status) = (RecvKind::Rq, RecvStatus::Flushed);
-            let entry =
-                cqe::Responder { kind, handle: qp.handle, wr_id: 0, index, status, request: None };
+            let entry = cqe::Responder {
+                kind,
+                handle: qp.handle,
+                wr_id: 0,
+                rq_cons_or_srq_id,
+                status,
+                request: None,
+            };
             self.complete(host, id, cq, Lane::Late, entry.encode(), false);
         }
     }

@@ -5,10 +5,15 @@ use super::{Doorbell, field, unswap};
 use crate::violation::require;
 use crate::{Rule, Violation};
 
+// The fields of `db_roce_dpm_params`.
 const SIZE_MASK: u32 = 0x3f;
+const DPM_TYPE_SHIFT: u32 = 6;
+const OPCODE_SHIFT: u32 = 8;
+const WQE_SIZE_SHIFT: u32 = 16;
+const WQE_SIZE_MASK: u32 = 0x7ff;
 const ACK_REQUEST: u32 = 1 << 28;
-const SOLICITED: u32 = 1 << 29;
-const SIGNALED: u32 = 1 << 30;
+const S_FLG: u32 = 1 << 29;
+const COMPLETION_FLG: u32 = 1 << 30;
 const RESERVED: u32 = 1 << 27 | 1 << 31;
 /// The size of the RDMA extended transport header: address, key and length.
 const RETH_SIZE: usize = 16;
@@ -28,7 +33,7 @@ impl Form {
     }
 }
 
-/// A burst's first 8 bytes, whose low half is an ordinary SQ doorbell.
+/// `db_roce_dpm_data`: a burst's first 8 bytes, whose low half is an ordinary SQ doorbell.
 #[derive(Clone, Copy)]
 pub struct Header(pub u64);
 
@@ -51,7 +56,7 @@ impl Header {
     }
 
     pub fn form(self) -> Option<Form> {
-        [Form::Legacy, Form::Enhanced].get((self.params() >> 6 & 3) as usize).copied()
+        [Form::Legacy, Form::Enhanced].get((self.params() >> DPM_TYPE_SHIFT & 3) as usize).copied()
     }
 
     pub fn requests_ack(self) -> bool {
@@ -66,7 +71,8 @@ impl Header {
             return Request::decode(&unswap(body));
         }
         require!(params & RESERVED == 0, BurstHeader, "reserved bits in {params:#x}");
-        let op = match params >> 8 & 0xff {
+        // InfiniBand's opcodes for an RC message of one packet.
+        let op = match params >> OPCODE_SHIFT & 0xff {
             0x04 => Op::Send,
             0x05 => Op::SendWithImm,
             0x0a => Op::Write,
@@ -74,9 +80,9 @@ impl Header {
             0x17 => Op::SendWithInvalidate,
             other => return Err(Violation::new(Rule::BurstHeader, format!("opcode {other:#x}"))),
         };
-        let size = (params >> 16 & 0x7ff) as usize;
-        let word_at = if op.is_send() { 0 } else { RETH_SIZE };
-        let data_at = word_at + if op.has_word() { 4 } else { 0 };
+        let size = (params >> WQE_SIZE_SHIFT & WQE_SIZE_MASK) as usize;
+        let imm_at = if op.is_send() { 0 } else { RETH_SIZE };
+        let data_at = imm_at + if op.has_imm_or_key() { 4 } else { 0 };
         let fits = size >= data_at && size.next_multiple_of(8) == body.len();
         require!(fits, BurstHeader, "{op:?} of {size} bytes in a body of {}", body.len());
 
@@ -84,16 +90,16 @@ impl Header {
         let be32 = |offset| u32::from_be_bytes(field(body, offset));
         let mut request = Request {
             op,
-            signaled: params & SIGNALED != 0,
-            solicited: params & SOLICITED != 0,
+            signaled: params & COMPLETION_FLG != 0,
+            solicited: params & S_FLG != 0,
             length: u32::try_from(data.len()).unwrap_or(u32::MAX),
-            word: if op.has_word() { be32(word_at) } else { 0 },
+            inv_key_or_imm_data: if op.has_imm_or_key() { be32(imm_at) } else { 0 },
             data: if data.is_empty() { Data::default() } else { Data::Inline(data.to_vec()) },
             ..Request::default()
         };
         if !op.is_send() {
-            request.remote_address = u64::from_be_bytes(field(body, 0));
-            request.remote_key = be32(8);
+            request.remote_va = u64::from_be_bytes(field(body, 0));
+            request.r_key = be32(8);
             let (said, sent) = (be32(12), request.length);
             require!(said == sent, BurstMismatch, "a DMA length of {said} for {sent} bytes");
         }

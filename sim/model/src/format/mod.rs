@@ -39,7 +39,8 @@ fn unswap(bytes: &[u8]) -> Vec<u8> {
     plain
 }
 
-/// The value of an ordinary doorbell or of a recovery record.
+/// The value of an ordinary doorbell or of a recovery record: `rdma_pwm_val16_data` for an SQ or an
+/// RQ, and `rdma_pwm_val32_data` for a CQ.
 #[derive(Clone, Copy)]
 pub struct Doorbell(pub u64);
 
@@ -54,7 +55,7 @@ impl Doorbell {
     }
 
     /// A CQ's arm flags.
-    pub fn flags(self) -> u8 {
+    pub fn agg_flags(self) -> u8 {
         self.0.to_le_bytes()[2]
     }
 

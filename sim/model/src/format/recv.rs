@@ -6,8 +6,16 @@ use super::{ELEMENT, Sge, SgeList, le32, le64};
 use crate::Violation;
 use crate::violation::require;
 
-/// In an RQ element's last word, the key takes this many bits and the SGE count the next three.
-const KEY_BITS: u32 = 26;
+// The offsets in `rdma_rq_sge` and `rdma_srq_sge`.
+const ADDR: usize = 0;
+const LENGTH: usize = 8;
+/// An SRQ's `l_key`. In an RQ's element it is `flags`, with the key below `NUM_SGES`.
+const L_KEY: usize = 12;
+const NUM_SGES_SHIFT: u32 = 26;
+
+// The offsets in `rdma_srq_wqe_header`.
+const WR_ID: usize = 0;
+const NUM_SGES: usize = 8;
 
 /// A decoded receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,22 +27,22 @@ pub struct Receive {
 
 /// The number of elements that an RQ WQE says it has, from its first.
 pub fn size(wqe: &[u8]) -> u8 {
-    wqe[15] >> (KEY_BITS - 24) & 7
+    (le32(wqe, L_KEY) >> NUM_SGES_SHIFT & 7) as u8
 }
 
 /// The number of elements that an SRQ WQE says it has, from its header.
 pub fn shared_size(wqe: &[u8]) -> u8 {
-    wqe[8].saturating_add(1)
+    wqe[NUM_SGES].saturating_add(1)
 }
 
 impl Receive {
     /// Decodes all the elements of one RQ WQE.
     pub fn decode(wqe: &[u8]) -> Result<Self, Violation> {
         require!(wqe.len() >= ELEMENT && size(wqe) > 0, WqeFormat, "a receive with no SGE");
-        let sges = SgeList::decode(wqe, |element| sge(element, (1 << KEY_BITS) - 1))?;
+        let sges = SgeList::decode(wqe, |element| sge(element, (1 << NUM_SGES_SHIFT) - 1))?;
         for (index, element) in wqe.chunks_exact(ELEMENT).enumerate() {
             let expected = if index == 0 { wqe.len() / ELEMENT } else { 0 };
-            let above_key = le32(element, 12) >> KEY_BITS;
+            let above_key = le32(element, L_KEY) >> NUM_SGES_SHIFT;
             require!(
                 above_key as usize == expected,
                 WqeFormat,
@@ -48,12 +56,16 @@ impl Receive {
     pub fn decode_shared(wqe: &[u8]) -> Result<Self, Violation> {
         require!(wqe.len() >= ELEMENT, WqeFormat, "a WQE of {} bytes", wqe.len());
         let sges = SgeList::decode(&wqe[ELEMENT..], |element| sge(element, u32::MAX))?;
-        Ok(Self { wr_id: Some(le64(wqe, 0)), sges })
+        Ok(Self { wr_id: Some(le64(wqe, WR_ID)), sges })
     }
 }
 
 fn sge(element: &[u8], key_mask: u32) -> Sge {
-    Sge { address: le64(element, 0), length: le32(element, 8), key: le32(element, 12) & key_mask }
+    Sge {
+        address: le64(element, ADDR),
+        length: le32(element, LENGTH),
+        key: le32(element, L_KEY) & key_mask,
+    }
 }
 
 impl fmt::Display for Receive {

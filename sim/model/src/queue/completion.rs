@@ -133,7 +133,8 @@ impl Cq {
 
     /// Takes a consumer index, and arms if the flags say so. No doorbell disarms.
     pub fn ring(&mut self, log: &mut Log, doorbell: Doorbell) -> Result<(), Violation> {
-        let (flags, params, consumer) = (doorbell.flags(), doorbell.params(), doorbell.consumer());
+        let (flags, params, consumer) =
+            (doorbell.agg_flags(), doorbell.params(), doorbell.consumer());
         let sound = flags & !(ARM_NEXT | ARM_SOLICITED) == 0 && COMMANDS.contains(&params);
         require!(sound, DoorbellFormat, "flags {flags:#x} and parameters {params:#x}");
         let (before, producer) = (self.consumer, self.producer);

@@ -79,7 +79,7 @@ impl SendQueue {
     ) -> Result<(), Violation> {
         let count = producer.wrapping_sub(self.producer).into();
         self.ring.check_advance(count)?;
-        self.ring.fetch(host, count, send::size, send::MAX_ELEMENTS, |wqe| {
+        self.ring.fetch(host, count, send::wqe_size, send::MAX_ELEMENTS, |wqe| {
             let index = self.producer.into();
             log.counters.send_wqes += 1;
             log.trace(|| TraceEvent::Wqe { queue, index, bytes: wqe.to_vec() });
@@ -87,7 +87,7 @@ impl SendQueue {
                 .map_err(|violation| log.violate(format_args!("{queue} WQE {index}"), violation));
             self.work
                 .push_back(Work { request: request.ok(), elements: (wqe.len() / ELEMENT) as u64 });
-            self.latest_sizes = [send::size(wqe), self.latest_sizes[0]];
+            self.latest_sizes = [send::wqe_size(wqe), self.latest_sizes[0]];
             self.producer = self.producer.wrapping_add(1);
         });
         self.ring.check_room()
@@ -126,7 +126,7 @@ fn check(wqe: &[u8], protocol: Protocol, previous: u8) -> Result<Request, Violat
     require!(!too_long, InlineTooLong, "{} bytes, but the limit is {limit}", request.length);
     let has_imm = matches!(request.op, Op::SendWithImm | Op::WriteWithImm);
     require!(!has_imm || protocol == Protocol::Roce, ImmOnIwarp, "{:?}", request.op);
-    let said = send::previous_size(wqe);
+    let said = send::prev_wqe_size(wqe);
     require!(said == previous, PreviousSize, "{said}, but the WQE before had {previous} elements");
     Ok(request)
 }

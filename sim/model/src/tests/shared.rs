@@ -56,7 +56,7 @@ fn an_srq_is_read_again_until_it_has_a_receive() {
     let cqe = rig.peek(B)[0];
     assert_eq!((cqe.flags(), cqe.word(0), rig.memory.get(target)), (4, 77, &b"abc"[..]));
     rig.move_to(B, QpState::Error);
-    assert_eq!(rig.async_events(), [AsyncKind::LastWqeReached]);
+    assert_eq!(rig.async_events(), []);
 }
 
 #[test]
