@@ -16,6 +16,7 @@ const TEST_PACKAGES: &[&str] = &[
     "gdb",
     "ibverbs-utils",
     "iproute2",
+    "nftables",
     "libfabric-bin",
     "libopenmpi-dev",
     "librdmacm1",

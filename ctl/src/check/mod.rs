@@ -4,6 +4,7 @@
 //! cases of the [`plan`], and gives orders over a [`wire`] to the [`responder`]. That is started by
 //! a [`relay`], which is a thread of this process or else `check --listen` on another host.
 
+mod datagrams;
 mod departures;
 mod end;
 mod hosts;
@@ -29,11 +30,12 @@ mod worker;
 pub use options::CheckOptions;
 pub use worker::work;
 
-use crate::adapter::{self, Adapter};
+use crate::adapter::{self, Adapter, Protocol};
 use crate::library::Provider;
 use crate::output::{Exit, Format};
 use crate::system::System;
 use anyhow::{Result, ensure};
+use datagrams::Datagrams;
 use departures::Finding;
 use end::End;
 use hosts::Call;
@@ -80,7 +82,7 @@ fn on_this_host(
         let second_address = address(1).or(address(0).filter(|_| first.name == second.name));
         let end = |adapter, address| End::new(adapter, options.gid_index.unwrap_or(0), address);
         let (requester, responder) = (end(first, address(0))?, end(second, second_address)?);
-        let route = Route::new(requester, responder, first.dpm.unwrap_or_default(), false)?;
+        let route = Route::new(requester, responder, first.dpm.unwrap_or_default())?;
         Session::local(route, options.quick, Launcher::new(&system, first)?)
     };
 
@@ -138,7 +140,7 @@ fn between_hosts(
     let (adapter, near) = End::facing(adapters, options, tcp[0])?;
     let launcher = Launcher::new(&system, adapter)?;
     let (wire, far) = call.greet()?;
-    let route = Route::new(near, far, adapter.dpm.unwrap_or_default(), true)?;
+    let route = Route::new(near, far, adapter.dpm.unwrap_or_default())?;
     let mut session = Session::new(route, options.quick, launcher, wire);
 
     let network = network::diagnose(&mut session, tcp)?;
@@ -147,6 +149,11 @@ fn between_hosts(
         CheckReport { peer, network, ..CheckReport::new(system, vec![adapter.clone()]) };
     if !report.network.iter().any(|fault| fault.is_fatal) {
         compare(&session, &mut report)?;
+        if session.route.protocol() == Protocol::Roce && report.verdict.passed {
+            let run = session.run(&session.job(Cast::of(Provider::Ours), Scope::Datagrams))?;
+            report.network.extend(run.datagrams.into_iter().flat_map(Datagrams::faults));
+            report.verdict.add_datagrams(&run);
+        }
     }
     report.verdict.passed &= report.network.is_empty();
     session.end(report.verdict.passed);

@@ -18,6 +18,7 @@ pub enum Kind {
     WrongGid,
     RdmaBlocked,
     MtuMismatch,
+    UdDropped,
 }
 
 /// One fault, in words that hold no address.
@@ -37,6 +38,7 @@ impl Display for Fault {
             Kind::WrongGid => "Wrong GID",
             Kind::RdmaBlocked => "RDMA is blocked",
             Kind::MtuMismatch => "MTU mismatch",
+            Kind::UdDropped => "A firewall drops UD",
         };
         write!(f, "{title}\n    {}", self.detail)
     }

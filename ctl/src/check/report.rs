@@ -1,5 +1,6 @@
 //! The report of a check. It holds no host name, address or GUID, so it can be posted as it is.
 
+use super::datagrams::Datagrams;
 use super::departures::Finding;
 use super::network::Fault;
 use super::route::{Route, mtu_bytes};
@@ -128,6 +129,17 @@ impl CheckReport {
         }
         if let Some([passed, cases]) = self.verdict.coalesced {
             writeln!(f, "  {:<34}{passed:>9}{:>9}{cases:>9}", "Busy queues again, coalesced", "")?;
+        }
+        if let Some(Datagrams { to_peer, from_peer }) = self.verdict.datagrams {
+            let heard = [to_peer, from_peer].concat();
+            let arrived = heard.iter().filter(|&&has_arrived| has_arrived).count();
+            writeln!(
+                f,
+                "  {:<34}{arrived:>9}{:>9}{:>9}",
+                "UD, short and long, each way",
+                "",
+                heard.len()
+            )?;
         }
         let Forms { enhanced_dpm, legacy_dpm, doorbell } = self.verdict.forms;
         writeln!(

@@ -1,5 +1,6 @@
 //! The child process that holds the responder's QPs, and does as the requester orders.
 
+use super::datagrams::Endpoint;
 use super::end::End;
 use super::plan::{Group, Operation};
 use super::relay::IDLE;
@@ -18,13 +19,14 @@ pub struct Responder {
     /// The round under way, and the region that it may invalidate.
     round: Option<(Round, Option<Buffer>)>,
     station: Option<Station>,
+    ud: Option<Endpoint>,
 }
 
 impl Responder {
     /// Serves the orders on standard input until there are no more.
     pub fn serve(end: End, provider: Provider) -> Result<()> {
         let mut wire = Wire::inherited()?;
-        let mut responder = Self { end, provider, round: None, station: None };
+        let mut responder = Self { end, provider, round: None, station: None, ud: None };
         while let Ok((mut id, order)) = wire.receive(IDLE) {
             let reply = responder.obey(&mut wire, &mut id, order);
             wire.send(id, &reply.unwrap_or_else(Reply::from))?;
@@ -56,6 +58,15 @@ impl Responder {
                     Outcome::Refused(status) => Reply::Refused(status),
                     _ => Reply::Done,
                 })
+            }
+            Order::OpenUd => {
+                self.ud = Endpoint::open(&self.end)?;
+                Ok(Reply::OpenedUd(self.ud.as_ref().map(Endpoint::qp_num)))
+            }
+            Order::SendUd(target) => {
+                let ud = self.ud.as_mut().context("no UD QP is open")?;
+                ud.send(target)?;
+                ud.listen().map(Reply::Heard)
             }
             other => bail!("{other:?} is out of turn"),
         }

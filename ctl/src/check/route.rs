@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize};
 pub struct Route {
     pub requester: End,
     pub responder: End,
-    /// Whether the responder is that of a `check --listen`.
-    pub is_remote: bool,
     /// The requester's.
     pub dpm: Dpm,
     pub terms: Terms,
@@ -35,7 +33,7 @@ impl Terms {
 
 impl Route {
     /// The route between two ends, which may be one adapter twice.
-    pub fn new(requester: End, responder: End, dpm: Dpm, is_remote: bool) -> Result<Self> {
+    pub fn new(requester: End, responder: End, dpm: Dpm) -> Result<Self> {
         ensure!(
             requester.protocol == responder.protocol,
             "{} is set to {} and {} to {}, so they can't talk",
@@ -48,7 +46,7 @@ impl Route {
             mtu: requester.mtu.min(responder.mtu).clamp(IBV_MTU_256, IBV_MTU_4096),
             reads: requester.reads.min(responder.reads).min(Link::default().reads),
         };
-        Ok(Self { requester, responder, is_remote, dpm, terms })
+        Ok(Self { requester, responder, dpm, terms })
     }
 
     /// That of both ends.

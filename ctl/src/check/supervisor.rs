@@ -1,6 +1,7 @@
 //! Starts a worker with the right provider, follows it, and survives whatever it does.
 
 use super::PATIENCE;
+use super::datagrams::Datagrams;
 use super::departures::{self, Departure};
 use super::plan::Case;
 use super::throughput::Throughput;
@@ -190,6 +191,7 @@ pub struct Run {
     pub outcomes: Vec<Outcome>,
     pub latencies: Vec<Duration>,
     pub throughput: Option<Throughput>,
+    pub datagrams: Option<Datagrams>,
     /// Why it did not finish.
     pub stopped: Option<String>,
 }
@@ -218,6 +220,7 @@ impl Run {
                 }
                 Ok(Event::Latency(time)) => self.latencies.push(time),
                 Ok(Event::Throughput(figures)) => self.throughput = Some(figures),
+                Ok(Event::Datagrams(heard)) => self.datagrams = Some(heard),
                 Ok(Event::Stopped(reason)) => self.stopped = Some(reason),
                 Err(RecvTimeoutError::Disconnected) => return Ok(process.child.wait()?.success()),
                 Err(RecvTimeoutError::Timeout) if heard.elapsed() >= SILENCE => return Ok(false),
@@ -241,7 +244,7 @@ struct Progress<'a> {
 impl Progress<'_> {
     /// `waited` is for how long the worker has been at its present case, if that is long.
     fn show(&self, done: usize, waited: Option<Duration>) {
-        if self.job.is_probe() && waited.is_none() {
+        if self.job.is_brief() && (waited.is_none() || self.cases.is_empty()) {
             return;
         }
         let group = |index| self.cases.get(index).map(|case: &Case| case.group);

@@ -1,5 +1,6 @@
 //! Puts the two providers' outcomes side by side, and decides.
 
+use super::datagrams::Datagrams;
 use super::latency;
 use super::plan::{Case, Form, Group, Operation, Plan};
 use super::route::Route;
@@ -24,6 +25,8 @@ pub struct Verdict {
     pub throughput: Throughputs,
     /// How many of the cases that coalescing can change passed with it, and of how many.
     pub coalesced: Option<[usize; 2]>,
+    /// Between two hosts on RoCE, which of UD's datagrams arrived.
+    pub datagrams: Option<Datagrams>,
     pub failures: Vec<Failure>,
     /// What went wrong with stock alone, which does not fail the check.
     pub stock_failures: Vec<Failure>,
@@ -134,6 +137,17 @@ impl Verdict {
         self.coalesced = Some([passed, cases.len()]);
         self.throughput.coalesced = run.throughput;
         self.passed = self.failures.is_empty();
+    }
+
+    /// Adds the run that sent datagrams. Their loss is the network's fault, and is not judged here.
+    pub fn add_datagrams(&mut self, run: &Run) {
+        self.datagrams = run.datagrams;
+        if let Some(reason) = run.stopped.clone() {
+            self.failures.push(Failure { case: "UD".to_owned(), reason, stock_fails_too: false });
+            self.passed = false;
+        } else if run.datagrams.is_none() {
+            self.note("UD: QEDR_RS_UD turns it off on one of the hosts".to_owned());
+        }
     }
 
     /// Whether stock got a case wrong that no adapter may.

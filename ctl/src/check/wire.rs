@@ -3,6 +3,7 @@
 //! The test data never passes here. Both sides draw it from the same seed, and each checks its own
 //! memory. The other side may be any program at all, so nothing that it sends is trusted.
 
+use super::datagrams::{Heard, Target};
 use super::end::End;
 use super::plan::{Case, Group};
 use super::route::Terms;
@@ -35,6 +36,10 @@ pub enum Order {
     Prepare { case: Case, seed: u64 },
     /// Checks that round's completions and bytes.
     Verify,
+    /// Makes a UD QP.
+    OpenUd,
+    /// Sends datagrams from that, and says which it has received.
+    SendUd(Target),
     /// Ends the session, with the check's result.
     End { passed: bool },
 }
@@ -54,6 +59,9 @@ pub enum Reply {
     Prepared {
         doomed_key: u32,
     },
+    /// With the QP's number, unless UD is turned off.
+    OpenedUd(Option<u32>),
+    Heard(Heard),
     Done,
     /// A receive completed with this status, as it may.
     Refused(String),

@@ -4,6 +4,7 @@
 //! libibverbs keeps a device's provider for the life of a process, so each needs its own. A crash
 //! or a hang then costs only the child.
 
+use super::datagrams::{self, Datagrams};
 use super::end::End;
 use super::plan::{Case, Group, Plan};
 use super::responder::Responder;
@@ -49,6 +50,8 @@ pub enum Scope {
     Busy,
     /// The plan, up to the first failure that no adapter is allowed.
     UntilFailure,
+    /// None, but UD.
+    Datagrams,
 }
 
 /// What a requester tells its parent.
@@ -61,6 +64,7 @@ pub enum Event {
     /// The next of the timed requests is measured.
     Latency(Duration),
     Throughput(Throughput),
+    Datagrams(Datagrams),
     /// The worker can't go on.
     Stopped(String),
 }
@@ -93,14 +97,16 @@ impl Job {
         let mut cases = Plan::new(&self.route, self.quick).cases;
         match self.scope {
             Scope::Probe(case) => return vec![case],
+            Scope::Datagrams => cases.clear(),
             Scope::Busy => cases.retain(|case| case.one_by_one),
             Scope::Whole | Scope::UntilFailure => {}
         }
         cases
     }
 
-    pub fn is_probe(&self) -> bool {
-        matches!(self.scope, Scope::Probe(_))
+    /// Whether it is too short to show progress for.
+    pub fn is_brief(&self) -> bool {
+        matches!(self.scope, Scope::Probe(_) | Scope::Datagrams)
     }
 
     fn run(&self) -> Result<()> {
@@ -109,6 +115,10 @@ impl Job {
         ask!(wire, Order::Begin(self.cast.clone()), Reply::Began(_) => ())
             .context("at the responder")?;
         tell(&Event::Started(server))?;
+        if matches!(self.scope, Scope::Datagrams) {
+            let heard = datagrams::exchange(wire, &self.route)?;
+            return heard.map_or(Ok(()), |heard| tell(&Event::Datagrams(heard)));
+        }
 
         let limit = if matches!(self.scope, Scope::UntilFailure) { 1 } else { MAX_FAILURES };
         let (mut rig, mut failures) = (None, 0);

@@ -17,12 +17,13 @@ pub enum Departure {
     RecordAfterBurst,
     RecordAfterReset,
     InvalidatedKeyReported,
+    SharedSendDoorbell,
 }
 
 /// Bytes that went to or from the adapter, with the reserved ones blank.
 #[derive(Debug, PartialEq, Eq)]
-struct Item {
-    queue: Queue,
+pub struct Item {
+    pub queue: Queue,
     /// A descriptor's index, or a doorbell's register. A burst has 0, whatever its window.
     place: u32,
     bytes: Vec<u8>,
@@ -33,7 +34,7 @@ impl Item {
         Self { queue, place: register.into(), bytes: value.to_le_bytes().to_vec() }
     }
 
-    fn is_burst(&self) -> bool {
+    pub fn is_burst(&self) -> bool {
         self.place == 0
     }
 
@@ -45,7 +46,7 @@ impl Item {
     }
 
     /// The ordinary doorbell that says the same as this doorbell or burst.
-    fn value(&self) -> u64 {
+    pub fn value(&self) -> u64 {
         let value = u64::from_le_bytes(self.bytes[..8].try_into().unwrap());
         if self.is_burst() { value & 0xffff_ffff } else { value }
     }
@@ -53,14 +54,14 @@ impl Item {
 
 /// A step's trace, sorted by kind.
 #[derive(Default)]
-struct Traffic {
-    descriptors: Vec<Item>,
-    doorbells: Vec<Item>,
+pub struct Traffic {
+    pub descriptors: Vec<Item>,
+    pub doorbells: Vec<Item>,
     records: Vec<(Queue, u64)>,
 }
 
 impl Traffic {
-    fn of(step: &Step) -> Self {
+    pub fn of(step: &Step) -> Self {
         let mut traffic = Self::default();
         for event in &step.trace {
             match *event {

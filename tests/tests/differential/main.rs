@@ -4,6 +4,7 @@
 //! `QEDR_TEST_SEED` changes what they are.
 #![allow(clippy::cast_possible_truncation, reason = "the counts here are small")]
 
+mod coalesced;
 mod compare;
 mod coverage;
 mod ending;
@@ -62,6 +63,22 @@ fn random_work_matches_stock_on_every_kernel() {
         "{sends} sends, {receives} receives, {bursts} bursts and {completions} completions match"
     );
     assert!(sends >= wanted);
+}
+
+#[test]
+fn coalesced_work_matches_stock() {
+    let singles = |random: &mut _, iwarp, extended| {
+        let shape = Shape::random(random, iwarp, extended);
+        Shape { longest_list: shape.longest_list.min(2), eagerness: shape.eagerness / 4.0, ..shape }
+    };
+    for (run, sim) in Sim::protocols().into_iter().enumerate() {
+        let mut coverage = Coverage::default();
+        for (sends, shape) in [(4000, singles as fn(&mut _, _, _) -> _), (10_000, Shape::random)] {
+            coverage
+                .merge(Script { seed: seed(run), sends, shape }.check(&sim.clone().coalescing()));
+        }
+        coverage.require([Seen::Departure(Departure::SharedSendDoorbell), Seen::Batch, Seen::List]);
+    }
 }
 
 /// What both protocols must have been put through, each with its own `req_types`.

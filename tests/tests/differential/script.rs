@@ -9,9 +9,10 @@ use qedr_sim_control::model::{Probe, Reply, Rule};
 use qedr_tests::{Sim, pattern};
 use serde::{Serialize, de::DeserializeOwned};
 
+use crate::coalesced::Backlog;
 use crate::compare::{Departure, compare};
 use crate::generate::{Mix, Shape};
-use crate::session::Session;
+use crate::session::{Session, is_coalescing};
 use crate::step::Step;
 
 /// Something to learn from each step that matched.
@@ -45,11 +46,16 @@ impl Script {
             let bytes = fs::read(&transcript).unwrap();
             fs::remove_file(&transcript).unwrap();
             let (mut rest, mut observer) = (&bytes[..], O::default());
+            let mut backlog = is_coalescing().then(Backlog::default);
             self.play(sim.iwarp, true, &mut |shape, ours| {
                 let stock: Step;
                 (stock, rest) =
                     postcard::take_from_bytes(rest).expect("as many steps as stock took");
-                match compare(&stock, &ours) {
+                let verdict = match &mut backlog {
+                    Some(backlog) => backlog.compare(&stock, &ours),
+                    None => compare(&stock, &ours),
+                };
+                match verdict {
                     Ok(departures) => observer.observe(shape, &stock, &ours, &departures),
                     Err(why) => panic!(
                         "seed {}: {why}\n{shape:?}\nstock: {}\nours: {}",

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use qedr_sim_control::Control;
 use qedr_sim_control::model::{Probe, QpId, Reply};
-use qedr_tests::{Pair, Side, Transport};
+use qedr_tests::{Pair, Side, Transport, wait_for};
 use qedr_verbs::{sys::*, *};
 
 use crate::generate::{self, Memory, Mix, Room, Shape};
@@ -19,10 +19,16 @@ use crate::step::{Call, Step};
 /// Set in the id of a receive. The bits below it count a send queue's requests.
 const RECEIVE: u64 = 1 << 31;
 
+/// Whether the provider has been asked to hold sends back.
+pub fn is_coalescing() -> bool {
+    std::env::var_os("QEDR_RS_COALESCE").is_some()
+}
+
 /// What a side has under way.
 #[derive(Default)]
 pub struct Outstanding {
     posted: u32,
+    posted_before_reset: u32,
     retired: u32,
     last_signaled: u32,
     /// The size of each receive that has not completed.
@@ -126,7 +132,9 @@ impl<'a> Session<'a> {
     /// Resets both QPs, whose work must all have completed.
     pub fn reset(&mut self) {
         (0..2).for_each(|side| self.side(side).qp.set_state(IBV_QPS_RESET).unwrap());
-        self.outstanding.iter_mut().for_each(|queues| queues.claimed = 0);
+        self.outstanding
+            .iter_mut()
+            .for_each(|queues| (queues.claimed, queues.posted_before_reset) = (0, queues.posted));
         self.failed = false;
     }
 
@@ -284,9 +292,25 @@ impl<'a> Session<'a> {
 
     /// Lets the adapter do all that it can.
     pub fn run(&mut self) {
+        if is_coalescing() {
+            (0..2).for_each(|side| self.wait_until_announced(side));
+        }
         self.probe(Probe::Step);
         self.record(Call::Run, &[]);
         self.take_events();
+    }
+
+    /// Waits for the provider's timer to send whatever is still held back.
+    fn wait_until_announced(&self, side: usize) {
+        let Outstanding { posted, posted_before_reset, .. } = self.outstanding[side];
+        wait_for("the sends that were held back", || {
+            let Reply::Qp(qp) = self.probe(Probe::DescribeQp(self.qp_id(side))) else {
+                panic!("no QP")
+            };
+            qp.sq
+                .is_none_or(|sq| sq.producer == (posted - posted_before_reset) & 0xffff)
+                .then_some(())
+        });
     }
 
     /// Runs, and polls every CQ until it is empty.

@@ -31,9 +31,10 @@ fn run(faults: Faults) -> Counters {
     control.summary().unwrap().counters
 }
 
-/// Checks on both protocols that the traffic survives, and that the faults really struck.
+/// Checks on both protocols, with coalescing and without, that the traffic survives, and that the
+/// faults really struck.
 fn survive(faults: Faults, struck: fn(&Counters) -> u64) {
-    for sim in Sim::protocols() {
+    for sim in Sim::protocols().into_iter().flat_map(|sim| [sim.clone(), sim.coalescing()]) {
         // Only a patched qed has an XRC receive's CQE say which stream it is of.
         let counters = sim.patched().output(|| run(faults));
         println!("{counters:?}");

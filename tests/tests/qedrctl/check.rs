@@ -76,6 +76,28 @@ fn it_passes_before_the_switch_and_through_faults_that_lose_nothing() {
     );
 }
 
+#[test]
+fn it_passes_with_coalescing_on_throughout() {
+    for sim in Sim::protocols() {
+        passing(&sim.coalescing(), "check --quick --json");
+    }
+}
+
+#[test]
+fn it_finds_the_departure_that_an_adapter_refuses() {
+    for name in ["dpm-windows", "late-cq-doorbell", "receive-lists", "small-rings"] {
+        let sim = Sim::new().options(["--quirk", &format!("refuse-{name}")]);
+        let report = qedrctl(&sim, "check --quick --json").exited(1).json();
+        assert_eq!(report["departure"], json!({ "finding": "at_fault", "setting": name }));
+        assert_eq!(report["stock_failures"], json!([]));
+    }
+    let sim =
+        Sim::new().iwarp().options(["--quirk=refuse-small-rings", "--quirk=refuse-dpm-windows"]);
+    let setting = "dpm-windows,small-rings";
+    qedrctl(&sim, "check --quick").exited(1).said(&format!("\n  QEDR_RS_LIKE_STOCK={setting}\n"));
+    passing(&sim.env("QEDR_RS_LIKE_STOCK", setting), "check --quick --json");
+}
+
 /// Stock keeps no record of a burst, so one that is dropped is lost for good.
 #[test]
 fn it_ends_and_says_so_when_stock_loses_a_request() {

@@ -68,6 +68,8 @@ fn the_check_crosses_a_network() {
         let report = report(sim.clone(), ["", ""], 0);
         assert_eq!(groups_passed(&report), all_groups(&sim));
         assert_eq!((&report["peer"]["adapter"], &report["network"]), (&json!("qedr1"), &json!([])));
+        let all_heard = json!({ "to_peer": [true, true], "from_peer": [true, true] });
+        assert_eq!(report["datagrams"], if sim.iwarp { Value::Null } else { all_heard });
     }
 }
 
@@ -106,6 +108,22 @@ fn an_mtu_mismatch_is_named_and_the_check_goes_on_below_it() {
         assert_eq!((&report["peer"]["mtu"], &report["failures"]), (&json!(2048), &json!([])));
         assert_eq!(groups_passed(&report), all_groups(&Sim::new()));
     }
+}
+
+#[test]
+fn a_firewall_that_drops_ud_is_named_with_its_host() {
+    let rules = "add table inet f; add chain inet f in { type filter hook input priority 0; }; \
+                 add rule inet f in meta l4proto udp drop";
+    two_hosts(Sim::new()).run(|| {
+        Run::of(Command::new(built("qedr-sim")).args(["peer", "nft", rules])).exited(0);
+        let _listener = Listener::start("");
+        let report = peer(LISTENER, "--json").exited(1).said("the peer's firewall").json();
+        assert_eq!((faults(&report), &report["failures"]), (vec!["ud_dropped"], &json!([])));
+        assert_eq!(
+            report["datagrams"],
+            json!({ "to_peer": [false, false], "from_peer": [true, true] })
+        );
+    });
 }
 
 /// A connection that speaks the listener's protocol by hand.

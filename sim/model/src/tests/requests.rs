@@ -8,18 +8,19 @@ use crate::*;
 
 #[test]
 fn a_send_is_gathered_and_scattered() {
-    for mut rig in [Rig::roce(), Rig::iwarp()] {
+    let cases = [(Rig::roce(), SEND_IMM, (0x12, 0xabcd)), (Rig::iwarp(), SEND, (0x02, 0))];
+    for (mut rig, req_type, (flags, imm)) in cases {
         let data = noise(100);
         let parts =
             [rig.filled(A, 500, &data[..7]), rig.buffer(A, 0, 0), rig.filled(A, 0, &data[7..])];
         let targets = [rig.buffer(B, 900, 30), rig.buffer(B, 0, 200)];
         rig.receive(&targets);
-        rig.post(&[parts.into_iter().fold(Wqe::new(SEND_IMM).word(0xabcd), Wqe::sge)]);
+        rig.post(&[parts.into_iter().fold(Wqe::new(req_type).word(imm), Wqe::sge)]);
         assert_eq!(rig.poll(A), [(1, 0)]);
         let [cqe] = rig.peek(B)[..] else { panic!("one receive") };
         assert_eq!(
             (cqe.flags(), cqe.word(16), cqe.word(20), cqe.word(8)),
-            (0x12, 0xabcd, 100, 0x5566_7788)
+            (flags, imm, 100, 0x5566_7788)
         );
         assert_eq!([rig.memory.get(targets[0]), &rig.memory.get(targets[1])[..70]].concat(), data);
         assert_eq!(rig.memory.get(targets[1])[70], 0);
@@ -51,7 +52,7 @@ fn a_long_write_crosses_scattered_pages_and_ends_with_its_last_byte() {
     assert!(placed[100..][..data.len()] == data);
 
     let (last, cqe) = (pages[700_100 / 4096] + 700_100 % 4096, rig.ends[A].cq_ring);
-    assert!(rig.memory.writes.ends_with(&[last..last + 1, cqe..cqe + 32, cqe + 30..cqe + 31]));
+    assert!(rig.memory.writes.ends_with(&[last..last + 1, cqe..cqe + 64, cqe + 30..cqe + 31]));
 
     let copy = rig.filled(A, 0, &vec![0; data.len()]);
     rig.post(&[Wqe::new(READ).remote(remote).sge(copy)]);
