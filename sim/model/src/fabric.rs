@@ -29,7 +29,7 @@ pub struct Fabric {
     pub(crate) local: Spans,
     pub(crate) remote: Spans,
     /// The QPs that may have something to do.
-    ready: VecDeque<QpId>,
+    pub(crate) ready: VecDeque<QpId>,
 }
 
 impl Fabric {

@@ -27,7 +27,8 @@ pub enum Probe {
     Pause,
     /// Ends a pause, and tries every waiting request again before it replies.
     Resume,
-    /// Runs what can run, as [`Probe::Resume`] does, and then pauses again.
+    /// Runs what can run, as [`Probe::Resume`] does, and then pauses again. QPs take their turns by
+    /// number, so that the outcome does not depend on the order of their doorbells.
     Step,
     /// Writes any 32 bytes as a CQ's next entry. Only the toggle bit is set by the model.
     WriteCqe(CqId, [u8; 32]),
@@ -100,6 +101,9 @@ impl Fabric {
             Probe::Resume | Probe::Step => {
                 self.paused = false;
                 self.wake_waiting();
+                if probe == Probe::Step {
+                    self.ready.make_contiguous().sort_unstable();
+                }
                 self.run(host, self.now);
                 self.paused = probe == Probe::Step;
             }
