@@ -85,12 +85,22 @@ fn it_passes_with_coalescing_on_throughout() {
 
 #[test]
 fn it_finds_the_departure_that_an_adapter_refuses() {
-    for name in ["dpm-windows", "late-cq-doorbell", "receive-lists", "small-rings"] {
+    let find = |name: &str| {
         let sim = Sim::new().options(["--quirk", &format!("refuse-{name}")]);
         let report = qedrctl(&sim, "check --quick --json").exited(1).json();
         assert_eq!(report["departure"], json!({ "finding": "at_fault", "setting": name }));
         assert_eq!(report["stock_failures"], json!([]));
-    }
+    };
+    // Each mostly waits for retries to run out.
+    std::thread::scope(|scope| {
+        for name in ["dpm-windows", "late-cq-doorbell", "receive-lists", "small-rings"] {
+            scope.spawn(move || find(name));
+        }
+    });
+}
+
+#[test]
+fn it_prints_a_setting_with_which_it_passes() {
     let sim =
         Sim::new().iwarp().options(["--quirk=refuse-small-rings", "--quirk=refuse-dpm-windows"]);
     let setting = "dpm-windows,small-rings";

@@ -32,6 +32,21 @@ fn bad_stores_are_named() {
 }
 
 #[test]
+fn a_window_past_firmwares_256_is_named() {
+    let adapter = AdapterConfig {
+        protocol: Protocol::Roce,
+        enhanced_dpm: true,
+        legacy_dpm: true,
+        windows: 512,
+    };
+    let mut fabric = Fabric::new(Config::new(vec![adapter]));
+    let user = fabric.add_user(0).unwrap();
+    let offset = 256 * u64::from(register::WINDOW_SIZE);
+    fabric.store(&mut Memory::default(), std::time::Duration::ZERO, user, offset, &[0; 8]);
+    assert_eq!(fabric.violations()[0].rule, Rule::WindowId);
+}
+
+#[test]
 fn a_malformed_wqe_is_named_and_fails_its_qp() {
     let cases = [
         (Wqe::new(SEND).set(12, &[8]), Rule::WqeFormat),
