@@ -6,6 +6,7 @@ use crate::output::row;
 use crate::sysfs::{self, entries, read};
 use qedr_verbs::Context;
 use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,15 @@ const PORT_ACTIVE: &str = "4:";
 pub enum Protocol {
     Roce,
     Iwarp,
+}
+
+impl Protocol {
+    /// That of the RDMA device with this sysfs directory.
+    pub fn of(device: &Path) -> Self {
+        let is_rnic =
+            read(&device.join("node_type")).is_some_and(|t| t.starts_with(NODE_TYPE_RNIC));
+        if is_rnic { Self::Iwarp } else { Self::Roce }
+    }
 }
 
 impl Display for Protocol {
@@ -109,8 +119,7 @@ impl Adapter {
         };
         let open_error = opened.and_then(Result::err).map(|error| error.to_string());
 
-        let protocol =
-            if starts("node_type", NODE_TYPE_RNIC) { Protocol::Iwarp } else { Protocol::Roce };
+        let protocol = Protocol::of(directory);
         let dpm = device_node(&name).and_then(|node| {
             Dpm::query(&node, protocol).map_err(|error| format!("{}: {error}", node.display()))
         });
@@ -145,6 +154,15 @@ impl Adapter {
 fn fastlinq_id(modalias: &str) -> Option<String> {
     let device = modalias.strip_prefix(QLOGIC)?.get(..4)?;
     (!device.starts_with('7')).then(|| format!("1077:{}", device.to_lowercase()))
+}
+
+/// The FastLinQ adapters' names, by the `MAJOR:MINOR` of their character devices.
+pub fn by_device_number() -> HashMap<String, String> {
+    let entry = |directory: PathBuf| {
+        let name = read(&directory.join("ibdev")).filter(|name| is_fastlinq(&sysfs::device(name)));
+        read(&directory.join("dev")).zip(name)
+    };
+    entries(&sysfs::path("class/infiniband_verbs")).filter_map(entry).collect()
 }
 
 /// The character device of the adapter `name`, or why there is none to use.

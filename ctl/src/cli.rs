@@ -28,6 +28,14 @@ pub enum Command {
     /// serve it. Also shows the rdma-core generation, the locked-memory limit, and each adapter's
     /// DPM, MTU, atomics, GIDs and kernel patches. Warns of known faults, with the cure for each.
     Status,
+    /// List the processes that use an adapter, and their queues
+    ///
+    /// Shows who really serves each process. For qedr-rs it shows every QP, CQ and SRQ, and names
+    /// what is wrong with them, from two looks a quarter of a second apart. It needs no setting and
+    /// never stops a process. Users see their own processes, and root sees all.
+    Ps(PsOptions),
+    /// Print what "ps" shows, and the adapters' counters, for Prometheus
+    Metrics,
     /// Make every verbs program use qedr-rs (needs root)
     ///
     /// Appends one line to /etc/libibverbs.d/qedr.driver, and to any other file there that names
@@ -69,6 +77,16 @@ pub enum Command {
         /// The data directory to fill, such as /usr/share
         share: PathBuf,
     },
+}
+
+#[derive(Args)]
+pub struct PsOptions {
+    /// Only this process
+    #[arg(value_hint = ValueHint::Other)]
+    pub pid: Option<u32>,
+    /// Refresh every second; with --json, print one object a line
+    #[arg(long)]
+    pub watch: bool,
 }
 
 #[derive(Args)]

@@ -7,10 +7,14 @@ mod config;
 mod dpm;
 mod environment;
 mod files;
+mod firmware;
+mod gid;
 mod library;
 mod loaded;
 mod manual;
+mod metrics;
 mod output;
+mod ps;
 mod site;
 mod status;
 mod switch;
@@ -36,6 +40,8 @@ fn run(command: &Command, format: Format) -> Result<Exit> {
         Command::Status => format.print(&status::survey()?),
         Command::Enable(options) => format.print(&switch::enable(options)?),
         Command::Disable(options) => format.print(&switch::disable(options)?),
+        Command::Ps(options) => ps::run(options, format),
+        Command::Metrics => format.print(&metrics::gather()?),
         Command::Env => format.print(&environment::for_a_job()?),
         Command::Check(options) => check::run(options, format),
         Command::Worker { job } => check::work(job).map(|()| Exit::Success),

@@ -99,7 +99,7 @@ impl Format {
         eprintln!("qedrctl: {error:#}");
         if let Self::Json = self {
             let object = serde_json::json!({ "error": format!("{error:#}") });
-            let _ = writeln!(io::stdout(), "{object:#}");
+            let _ = writeln!(io::stdout(), "{object}");
         }
         error.downcast_ref().map_or(Exit::Failure, |refusal: &Refusal| refusal.exit)
     }

@@ -49,6 +49,12 @@ pub struct Wc {
     pub flags: u32,
 }
 
+/// A completion's status in libibverbs' words.
+pub fn status_text(status: ibv_wc_status) -> &'static str {
+    // SAFETY: the call returns a static string for any value.
+    unsafe { CStr::from_ptr(ibv_wc_status_str(status)) }.to_str().unwrap_or("unknown")
+}
+
 impl Wc {
     /// Whether the request succeeded.
     pub fn is_ok(&self) -> bool {
@@ -57,8 +63,7 @@ impl Wc {
 
     /// The status in libibverbs' words.
     pub fn status_text(&self) -> &'static str {
-        // SAFETY: the call returns a static string for any value.
-        unsafe { CStr::from_ptr(ibv_wc_status_str(self.status)) }.to_str().unwrap_or("unknown")
+        status_text(self.status)
     }
 }
 

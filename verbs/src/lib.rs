@@ -29,7 +29,7 @@ pub use any_cq::{AnyCq, Interface};
 pub use batch::Batch;
 pub use connect::{Address, Connection, End, Handshake, Link, Role, connect};
 pub use context::{AsyncEvent, Context, device_names};
-pub use cq::{ALL_WC_FIELDS, Channel, Cq, CqEx, Poll, Wc};
+pub use cq::{ALL_WC_FIELDS, Channel, Cq, CqEx, Poll, Wc, status_text};
 pub use domain::{Pd, Td, Xrcd};
 pub use error::{Error, Refused, Result};
 pub use memory::{Buffer, FULL_ACCESS, Mr, Remote, Sge};

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: lint and every test, installing what they need.
 
+use crate::archive::Archive;
 use crate::suite::{Remark, Run};
 use crate::{apt, generations, kernel, lint, package, workspace};
 use anyhow::{Result, ensure};
@@ -129,6 +130,7 @@ impl Suite {
             Self::Lint => lint::run(sh),
             Self::Crates => {
                 apt::ensure(sh, TEST_PACKAGES)?;
+                unpack_promtool(sh)?;
                 workspace::build(sh)?;
                 let tests = cmd!(sh, "cargo test --release --workspace --no-fail-fast");
                 Ok(tests.envs(run.all.then_some(("QEDR_TEST_ALL", "1"))).run()?)
@@ -138,6 +140,17 @@ impl Suite {
             Self::Vm => kernel::test(sh, run),
         }
     }
+}
+
+/// Puts `promtool` under `target/promtool`. Installing it could start a Prometheus server.
+fn unpack_promtool(sh: &Shell) -> Result<()> {
+    let root = workspace::target().join("promtool");
+    if !root.join("usr/bin/promtool").exists() {
+        let archive = Archive::open_own(sh)?;
+        let is_apart = archive.field(sh, "promtool", "Version").is_ok();
+        archive.unpack(sh, &[if is_apart { "promtool" } else { "prometheus" }], &root)?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

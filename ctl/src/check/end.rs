@@ -2,8 +2,8 @@
 
 use super::CheckOptions;
 use crate::adapter::{self, Adapter, Protocol};
+use crate::gid::{self, Gid};
 use crate::output::Exit;
-use crate::status::port::{Gid, gids};
 use anyhow::{Context as _, Result};
 use qedr_verbs::{Context, sys::*};
 use serde::{Deserialize, Serialize};
@@ -133,7 +133,7 @@ pub fn first_up(adapters: &[Adapter]) -> Result<&Adapter> {
 }
 
 fn gids_of(adapter: &Adapter) -> Vec<Gid> {
-    gids(&crate::sysfs::device(&adapter.name).join(format!("ports/{PORT}")))
+    gid::table(&adapter.name)
 }
 
 fn is_v2(gid: &Gid) -> bool {

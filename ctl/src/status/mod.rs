@@ -1,6 +1,6 @@
 //! `qedrctl status`.
 
-pub mod port;
+mod port;
 mod prefixes;
 mod reason;
 mod warnings;

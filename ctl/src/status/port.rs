@@ -1,12 +1,12 @@
 //! What `status` says of an adapter beyond what `check` does, whose report has no addresses.
 
 use crate::adapter::{Adapter, Protocol};
+use crate::gid::{self, Gid};
 use crate::output::row;
 use crate::sysfs::{self, read};
 use qedr_verbs::{Context, sys};
 use serde::Serialize;
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 
 /// An adapter's port, and the kernel drivers behind it.
@@ -18,16 +18,6 @@ pub struct Port {
     atomics: Option<bool>,
     pub gids: Vec<Gid>,
     pub patches: Patches,
-}
-
-/// An entry of the GID table that is in use.
-#[derive(Debug, Serialize)]
-pub struct Gid {
-    pub index: u16,
-    pub gid: Ipv6Addr,
-    #[serde(rename = "type")]
-    pub kind: Option<String>,
-    pub interface: Option<String>,
 }
 
 /// The names of our kernel patches that are running, in each driver.
@@ -53,7 +43,7 @@ impl Port {
             mtu: port.and_then(|port| 128u32.checked_shl(port.active_mtu)).filter(|_| is_roce),
             interface_mtu: adapter.interface.as_ref().and_then(interface_mtu),
             atomics: device.map(|device| is_roce && device.atomic_cap != sys::IBV_ATOMIC_NONE),
-            gids: if is_roce { gids(&directory.join("ports/1")) } else { Vec::new() },
+            gids: if is_roce { gid::table(&adapter.name) } else { Vec::new() },
             patches: Patches {
                 qedr: names(&directory.join("patches")),
                 qed: names(&sysfs::path("module/qed/parameters/patches")),
@@ -77,7 +67,7 @@ impl Port {
         };
         row(f, "  Atomics", atomics)?;
         for Gid { index, gid, kind, interface } in &self.gids {
-            let facts = [Some(IpAddr::V6(*gid).to_canonical().to_string()), kind.clone()];
+            let facts = [Some(gid.to_canonical().to_string()), kind.clone()];
             let facts: Vec<_> = facts.into_iter().flatten().chain(interface.clone()).collect();
             row(f, &format!("  GID {index}"), facts.join(", "))?;
         }
@@ -87,18 +77,4 @@ impl Port {
         }
         Ok(())
     }
-}
-
-/// The entries in use of the port with this sysfs directory.
-pub fn gids(port: &Path) -> Vec<Gid> {
-    let entry = |file: std::path::PathBuf| {
-        let name = file.file_name()?.to_str()?;
-        let gid = read(&file)?.parse().ok().filter(|gid: &Ipv6Addr| !gid.is_unspecified())?;
-        let attribute = |kind| read(&port.join("gid_attrs").join(kind).join(name));
-        let (kind, interface) = (attribute("types"), attribute("ndevs"));
-        Some(Gid { index: name.parse().ok()?, gid, kind, interface })
-    };
-    let mut gids: Vec<_> = sysfs::entries(&port.join("gids")).filter_map(entry).collect();
-    gids.sort_by_key(|gid| gid.index);
-    gids
 }

@@ -5,14 +5,10 @@ use crate::adapter::{self, Protocol};
 use crate::files::bytes;
 use crate::library::libdirs;
 use crate::site::Site;
-use crate::{config, environment, sysfs, ucx};
+use crate::{config, environment, firmware, sysfs, ucx};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
-
-/// The firmware releases that Marvell's release notes give for the two faults.
-const MANY_SRQS_FIXED: [u32; 4] = [8, 70, 1, 0];
-const READS_BROKEN: std::ops::Range<[u32; 4]> = [8, 40, 0, 0]..[8, 70, 3, 0];
 
 /// One thing that will bite.
 #[derive(Debug, Serialize)]
@@ -44,11 +40,6 @@ fn is_roce(served: &Served) -> bool {
     served.adapter.protocol == Protocol::Roce
 }
 
-fn firmware(served: &Served) -> Option<[u32; 4]> {
-    let parts = served.adapter.firmware.as_ref()?.split('.').map(|part| part.trim().parse().ok());
-    parts.collect::<Option<Vec<_>>>()?.try_into().ok()
-}
-
 fn of_adapters(adapters: &[Served]) -> Vec<Warning> {
     let warn = |kind, applies: fn(&Served) -> bool, problem: &str, cure: &str| {
         let names = adapters.iter().filter(|a| applies(a)).map(|a| a.adapter.name.as_str());
@@ -59,14 +50,14 @@ fn of_adapters(adapters: &[Served]) -> Vec<Warning> {
     let warnings = [
         warn(
             "firmware-srqs",
-            |served| firmware(served).is_some_and(|version| version < MANY_SRQS_FIXED),
+            |served| firmware::fails_with_many_srqs(&served.adapter.name),
             "with more than 32 SRQs in use, this firmware can stop traffic or crash the machine",
             "keep to 32, which \"qedrctl ps\" watches. The fix is in firmware 8.70.1.0, which only \
              Marvell's own driver loads",
         ),
         warn(
             "firmware-reads",
-            |served| is_roce(served) && firmware(served).is_some_and(|v| READS_BROKEN.contains(&v)),
+            |served| is_roce(served) && firmware::fails_under_reads(&served.adapter.name),
             "answering many RDMA reads under load can make this firmware crash the machine",
             "have programs write instead, as UCX does with UCX_RNDV_SCHEME=put_zcopy. The fix is \
              in firmware 8.70.3.0, which only Marvell's own driver loads",

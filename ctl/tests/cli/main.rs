@@ -2,6 +2,7 @@
 
 mod environment;
 mod manual;
+mod ps;
 mod switch;
 mod system;
 mod ucx;

@@ -4,7 +4,7 @@ use crate::{QEDRCTL, run};
 use std::fs;
 use std::process::Command;
 
-const COMMANDS: [&str; 5] = ["status", "enable", "disable", "env", "check"];
+const COMMANDS: [&str; 7] = ["status", "ps", "metrics", "enable", "disable", "env", "check"];
 
 #[test]
 fn help_lists_the_commands_and_exit_codes() {

@@ -4,6 +4,8 @@ mod check;
 mod generations;
 mod hosts;
 mod machine;
+mod metrics;
+mod ps;
 mod status;
 mod ucx;
 

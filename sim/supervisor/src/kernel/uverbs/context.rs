@@ -41,9 +41,10 @@ impl Context {
 
         let (async_file, reader) = platform.pipes.open()?;
         let user = platform.fabric.add_user(caller.adapter).map_err(|_| Errno::EINVAL)?;
-        let mappings = Mappings::new(&machine, &mut platform.bus).inspect_err(|_| {
-            let _ = platform.fabric.remove_user(user);
-        })?;
+        let mappings =
+            Mappings::new(&machine, caller.adapter, &mut platform.bus).inspect_err(|_| {
+                let _ = platform.fabric.remove_user(user);
+            })?;
         let response = describe(&machine, &mappings, flags);
         let context = Self {
             opener: caller,

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Pid, SysconfVar, ftruncate, sysconf};
-use qedr_model::{Region, Space, register::WINDOW_SIZE};
+use qedr_model::{AdapterId, Region, Space, register::WINDOW_SIZE};
 use qedr_sim_link::{DOORBELL_PLACE, StoreQueue, TRAPPED};
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -45,9 +45,10 @@ pub struct Mappings {
 }
 
 impl Mappings {
-    /// The memory of a new context.
-    pub fn new(machine: &Machine, bus: &mut Bus) -> nix::Result<Self> {
-        let file = Rc::new(File::from(memfd_create(FILE_NAME, MFdFlags::MFD_CLOEXEC)?));
+    /// The memory of a new context. `qedrctl ps` reads the adapter from the file's name.
+    pub fn new(machine: &Machine, adapter: AdapterId, bus: &mut Bus) -> nix::Result<Self> {
+        let name = format!("{FILE_NAME} qedr{adapter}");
+        let file = Rc::new(File::from(memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)?));
         ftruncate(&file, FILE_SIZE)?;
         let queue = MmapOptions::new().len(size_of::<StoreQueue>()).map_raw(&*file);
         let windows = u64::from(machine.windows.next_power_of_two()) * u64::from(WINDOW_SIZE);
