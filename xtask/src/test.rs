@@ -42,6 +42,8 @@ enum Suite {
     Packages,
     /// The real kernel driver in a QEMU guest
     Vm,
+    /// The cycle of qedr-rs-dkms, which runs only by name or with --all
+    Dkms,
 }
 
 #[derive(clap::Args)]
@@ -57,7 +59,10 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let wanted = |suite: &&Suite| options.suites.is_empty() || options.suites.contains(suite);
+    let wanted = |suite: &&Suite| match options.suites[..] {
+        [] => options.all || **suite != Suite::Dkms,
+        _ => options.suites.contains(suite),
+    };
     // Packaging builds in directories of its own, so it can use the time that the others idle away.
     let (beside, in_turn): (Vec<Suite>, Vec<_>) =
         Suite::value_variants().iter().filter(wanted).partition(|&&suite| suite == Suite::Packages);
@@ -138,6 +143,7 @@ impl Suite {
             Self::Generations => generations::run(sh, run),
             Self::Packages => package::test(sh, run),
             Self::Vm => kernel::test(sh, run),
+            Self::Dkms => package::test_dkms(sh, run),
         }
     }
 }

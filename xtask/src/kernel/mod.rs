@@ -17,7 +17,6 @@ mod verdict;
 mod vm_test;
 
 pub use build::{Options, run};
-#[expect(unused_imports, reason = "no package has modules to boot yet")]
 pub use qedr::boot;
 use vm_test::Run;
 pub use vm_test::{Options as VmTestOptions, run as vm_test, test};

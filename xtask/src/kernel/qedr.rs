@@ -82,7 +82,6 @@ pub fn run(run: &Run) -> Result<Vec<Outcome>> {
 
 /// Boots Debian's kernel of `line`, such as `6.1`, loads `qedr_ko` with two RoCE adapters, and returns
 /// what `script` prints. qed is the stand-in, built from that kernel's source.
-#[allow(dead_code, reason = "no package has modules to boot yet")]
 pub fn boot(
     sh: &Shell,
     line: &str,

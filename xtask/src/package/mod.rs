@@ -4,10 +4,12 @@
 //! directory and settings, so the code is compiled once and both hold the same binaries.
 
 mod credits;
+mod dkms;
 mod glibc;
 mod source;
 mod test;
 
+pub use test::dkms::run as test_dkms;
 pub use test::run as test;
 
 use crate::{apt, conda, workspace};
@@ -81,7 +83,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let finished = dirs.work.join("finished");
     sh.remove_path(&finished)?;
     sh.create_dir(&finished)?;
-    let tarball = source::write_tarball(sh, &dirs, options.revision, &finished)?;
+    let revision = options.revision.map_or_else(|| source::default_revision(sh), Ok)?;
+    let tarball = source::write_tarball(sh, &dirs, revision, &finished)?;
     source::unpack(sh, &tarball, &dirs)?;
 
     let builder = Shell::new()?;
@@ -93,15 +96,18 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if sysroot.is_some() {
         build_rpms(&builder, &dirs, &finished)?;
     }
+    // It has a directory of its own, so that no pattern for the others installs kernel modules.
+    dkms::build(sh, &dirs.tree, revision, &dirs.work.join("dkms"), &finished.join("dkms"))?;
 
     sh.remove_path(&dirs.packages)?;
     std::fs::rename(&finished, &dirs.packages)?;
-    for package in sh.read_dir(&dirs.packages)? {
+    let made = [sh.read_dir(&dirs.packages)?, sh.read_dir(dirs.packages.join("dkms"))?].concat();
+    for package in made.iter().filter(|path| path.is_file()) {
         println!("{}", package.display());
     }
     if sysroot.is_none() {
         eprintln!(
-            "Wrote no rpms, and the debs need a glibc as new as this machine's. To link against \
+            "Wrote no rpms of the provider, and the debs need a glibc as new as this machine's. To link against \
              glibc {}, put micromamba on PATH or pass --sysroot DIR.",
             glibc::OLDEST
         );

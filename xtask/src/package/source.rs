@@ -6,6 +6,9 @@ use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
+const NEEDS_GIT: &str =
+    "packaging needs a git checkout; docs/install.md says how to build a tarball";
+
 const USE_VENDORED: &str = r#"
 [source.crates-io]
 replace-with = "vendored"
@@ -15,21 +18,14 @@ directory = "vendor"
 "#;
 
 /// Writes the tarball into `out`. The same files and commit always give the same bytes.
-pub fn write_tarball(
-    sh: &Shell,
-    dirs: &Dirs,
-    revision: Option<u32>,
-    out: &Path,
-) -> Result<PathBuf> {
+pub fn write_tarball(sh: &Shell, dirs: &Dirs, revision: u32, out: &Path) -> Result<PathBuf> {
     let name = format!("qedr-rs-{VERSION}");
     let staging = dirs.work.join("staging");
     let top = staging.join(&name);
     sh.remove_path(&staging)?;
     sh.create_dir(&top)?;
 
-    let tracked = cmd!(sh, "git ls-files -z")
-        .read()
-        .context("packaging needs a git checkout; docs/install.md says how to build a tarball")?;
+    let tracked = cmd!(sh, "git ls-files -z").read().context(NEEDS_GIT)?;
     cmd!(sh, "rsync --links --perms --from0 --files-from=- --ignore-missing-args . {top}")
         .stdin(tracked)
         .quiet()
@@ -43,11 +39,6 @@ pub fn write_tarball(
 
     let credits = Credits::gather(sh, &vendor)?;
     sh.write_file(top.join("CREDITS"), credits.text())?;
-    // By default, the packages of a later commit upgrade those of an earlier one.
-    let revision = match revision {
-        Some(revision) => revision,
-        None => cmd!(sh, "git rev-list --count HEAD").read()?.parse()?,
-    };
     write_recipes(sh, &top, revision, &credits.licences())?;
 
     let tarball = out.join(format!("{name}.tar.gz"));
@@ -94,22 +85,37 @@ fn empty_windows_crates(sh: &Shell, vendor: &Path) -> Result<()> {
 
 /// Puts `debian/` and the spec at the top of the tree, where their tools look for them.
 fn write_recipes(sh: &Shell, top: &Path, revision: u32, licences: &str) -> Result<()> {
-    let values = [
-        ("@VERSION@", VERSION.to_owned()),
-        ("@REVISION@", revision.to_string()),
-        ("@LICENCES@", licences.to_owned()),
-        ("@DEB_DATE@", commit_date(sh, "rfc2822")?),
-        ("@RPM_DATE@", commit_date(sh, "format:%a %b %d %Y")?),
-    ];
+    let mut values = values(sh, revision)?;
+    values.push(("@LICENCES@", licences.to_owned()));
     cmd!(sh, "rsync --archive --exclude=*.in {top}/pkg/debian {top}").quiet().run()?;
     for (template, recipe) in
         [("debian/changelog.in", "debian/changelog"), ("rpm/qedr-rs.spec.in", "qedr-rs.spec")]
     {
         let template = sh.read_file(top.join("pkg").join(template))?;
-        let filled = values.iter().fold(template, |text, (name, value)| text.replace(name, value));
-        sh.write_file(top.join(recipe), filled)?;
+        sh.write_file(top.join(recipe), fill(template, &values))?;
     }
     Ok(())
+}
+
+/// What the placeholders of every recipe stand for.
+pub fn values(sh: &Shell, revision: u32) -> Result<Vec<(&'static str, String)>> {
+    Ok(vec![
+        ("@VERSION@", VERSION.to_owned()),
+        ("@REVISION@", revision.to_string()),
+        ("@DEB_DATE@", commit_date(sh, "rfc2822")?),
+        ("@RPM_DATE@", commit_date(sh, "format:%a %b %d %Y")?),
+    ])
+}
+
+/// `template`, with its placeholders replaced.
+pub fn fill(template: String, values: &[(&str, String)]) -> String {
+    values.iter().fold(template, |text, (name, value)| text.replace(name, value))
+}
+
+/// The revision by which the packages of a later commit upgrade those of an earlier one.
+pub fn default_revision(sh: &Shell) -> Result<u32> {
+    let count = cmd!(sh, "git rev-list --count HEAD").read().context(NEEDS_GIT)?;
+    Ok(count.parse()?)
 }
 
 /// The time of the last commit, in one of git's date formats.

@@ -8,6 +8,7 @@ mod architectures;
 mod cmake;
 mod contents;
 mod cycle;
+pub mod dkms;
 mod readme;
 mod root;
 
