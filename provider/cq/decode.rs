@@ -6,10 +6,10 @@
 use super::output::Output;
 use super::table::{Source, Table};
 use crate::hw::cqe::{self, Arrival, Cqe, CqeType};
-use crate::hw::sq::{Opcode, flag};
+use crate::hw::sq::Opcode;
 use crate::path::Path;
-use crate::queue::work::WqeInfo;
-use crate::sync::shadow::{Outstanding, Wr};
+use crate::queue::sq::Kind;
+use crate::sync::shadow::Outstanding;
 use rdma_core_sys::*;
 
 /// Decodes `cqe` as far as `out` has room, and then the plain successes of the same queue that
@@ -111,15 +111,13 @@ fn send(wrs: &mut Outstanding, cqe: &Cqe, blank: ibv_wc, out: &mut impl Output) 
     let last = cqe.sq_cons();
     covers(wrs, last)?;
     loop {
-        let Wr { wr_id, info } = wrs.oldest();
-        let info = WqeInfo(info);
-        wrs.retire(info.control().wqe_size());
-        let is_last = wrs.start.requests() == last;
+        let (wr, kind) = (wrs.oldest(), Kind(wrs.retire()));
+        let is_last = wrs.start == last;
         // A flush fails all that it covers. Any other error is the last request's alone.
         let fails = cqe.status() != 0 && (is_last || cqe.status() == Cqe::REQ_FLUSHED);
-        if info.control().has(flag::COMP_FLG) || fails {
-            let opcode = COMPLETED_AS[info.control().opcode() as usize];
-            let wc = ibv_wc { wr_id, opcode, byte_len: info.length(), ..blank };
+        if kind.is_signaled() || fails {
+            let opcode = COMPLETED_AS[kind.opcode() as usize];
+            let wc = ibv_wc { wr_id: wr.wr_id(), opcode, byte_len: wr.length(), ..blank };
             out.deliver(if fails { failed(wc, cqe, cqe::requester_error) } else { wc });
             return Some(is_last);
         }
@@ -132,7 +130,7 @@ fn send(wrs: &mut Outstanding, cqe: &Cqe, blank: ibv_wc, out: &mut impl Output) 
 /// Checks that a CQE's count ends at one of the outstanding requests.
 #[inline(always)]
 fn covers(&Outstanding { start, end, .. }: &Outstanding, count: u16) -> Option<()> {
-    (end.requests().wrapping_sub(count) < end.since(start).requests()).then_some(())
+    (end.wrapping_sub(count) < end.wrapping_sub(start)).then_some(())
 }
 
 /// The completion's opcode for each of a WQE's.
@@ -155,11 +153,10 @@ fn receive(wrs: &mut Outstanding, cqe: &Cqe, blank: ibv_wc, out: &mut impl Outpu
     } else {
         (wrs.start != wrs.end).then_some(())?
     }
-    let Wr { wr_id, info } = wrs.oldest();
-    let info = WqeInfo(info);
-    out.deliver(arrived(out.path(), ibv_wc { wr_id, ..blank }, cqe, info.length())?);
-    wrs.retire(info.control().wqe_size());
-    Some(!is_flush || wrs.start.requests() == cqe.rq_cons_or_srq_id)
+    let wr = wrs.oldest();
+    out.deliver(arrived(out.path(), ibv_wc { wr_id: wr.wr_id(), ..blank }, cqe, wr.length())?);
+    wrs.retire();
+    Some(!is_flush || wrs.start == cqe.rq_cons_or_srq_id)
 }
 
 /// Completes a receive whose buffers hold `room` bytes.

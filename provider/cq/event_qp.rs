@@ -10,7 +10,7 @@ use super::QpHandle;
 use crate::coalesce;
 use crate::context::Context;
 use crate::error::Result;
-use crate::hw::sq::{HEADER_ELEMENTS, Operation};
+use crate::hw::sq::Operation;
 use crate::io::memory::Purpose;
 use crate::io::records::Record;
 use crate::path::Path;
@@ -89,7 +89,7 @@ impl<'a> EventQp<'a> {
     pub(super) fn flush_a_send(&mut self) {
         let mut wrs = self.consumer.outstanding();
         if wrs.start != wrs.end {
-            wrs.retire(HEADER_ELEMENTS);
+            wrs.retire();
         }
         wrs.finish();
         let request =

@@ -25,7 +25,7 @@ use crate::coalesce::{HeldList, Watcher};
 use crate::context::Context;
 use crate::domain::Domain;
 use crate::error::Result;
-use crate::hw::cqe::{Cqe, CqeType};
+use crate::hw::cqe::{Cqe, CqeType, Trailer};
 use crate::hw::doorbell::{self, Arm};
 use crate::io::cq_ring::{CqRing, Position};
 use crate::io::doorbell::Doorbell;
@@ -205,7 +205,8 @@ impl<'a> Cq<'a> {
         out: &mut [MaybeUninit<ibv_wc>],
     ) -> Result<usize, usize> {
         let room = out.len();
-        let mut poll = Poll { path, head: self.cursor.head(), out, failure: None };
+        let mut poll =
+            Poll { path, head: self.cursor.head(), out, failure: None, is_single: false };
         if self.attention.is_needed() {
             if path == Path::Fast {
                 return Err(0);
@@ -246,6 +247,37 @@ impl<'a> Cq<'a> {
         }
         let count = room - poll.out.len();
         if is_done { Ok(count) } else { Err(count) }
+    }
+
+    /// Whether the next CQE is a plain success of this type, as far as one can tell without the lock.
+    #[inline(always)]
+    pub fn next_is(&self, cqe_type: CqeType) -> bool {
+        self.cursor.next_has(Trailer::MEANING, Trailer::plain_success(cqe_type))
+    }
+
+    /// As a fast [`Self::poll`], but only for one CQE that is a plain success of this type, which
+    /// takes far less code.
+    #[inline(always)]
+    pub fn poll_one(
+        &self,
+        cqe_type: CqeType,
+        poller: &mut Poller,
+        out: &mut [MaybeUninit<ibv_wc>],
+    ) -> Result<usize, usize> {
+        let room = out.len();
+        let mut poll = Poll {
+            path: Path::Fast,
+            head: self.cursor.head(),
+            out,
+            failure: None,
+            is_single: true,
+        };
+        let cqe = poll.plain(cqe_type).filter(|_| !self.attention.is_needed()).ok_or(0_usize)?;
+        decode::run(&poller.table, cqe, &mut poll).ok_or(0_usize)?;
+        self.move_head(poll.head);
+        let count = room - poll.out.len();
+        let is_done = poll.out.is_empty() || poll.head.read().is_none();
+        if is_done && poll.head.index <= poller.ring_after { Ok(count) } else { Err(count) }
     }
 
     /// Carries on from a fast poll that has filled `count` of `out`.

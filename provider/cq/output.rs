@@ -22,6 +22,8 @@ pub struct Poll<'a> {
     pub out: &'a mut [MaybeUninit<ibv_wc>],
     /// The completion just delivered, if it has failed and is still to be reported.
     pub failure: Option<ibv_wc>,
+    /// Whether it stops after one CQE. It is always a constant.
+    pub is_single: bool,
 }
 
 impl Poll<'_> {
@@ -55,7 +57,7 @@ impl Output for Poll<'_> {
     #[inline(always)]
     fn next_like(&mut self, cqe_type: CqeType, first: &Cqe) -> Option<Cqe> {
         self.head.advance();
-        if self.out.is_empty() {
+        if self.is_single || self.out.is_empty() {
             return None;
         }
         let next = self.plain(cqe_type)?;

@@ -5,6 +5,7 @@ use super::object::Live;
 use super::verb::{creation, only, snapshot};
 use crate::cq::{Glance, Poller};
 use crate::error::Errno;
+use crate::hw::cqe::CqeType;
 use crate::path::Path;
 use crate::sync::lock::{Guard, Threads};
 use rdma_core_sys::*;
@@ -98,12 +99,38 @@ impl Polling {
         poll(&mut poller, std::slice::from_mut(unsafe { &mut (*self.0.head()).current }))
     }
 
+    /// Picks the code for the next CQE.
     #[inline(always)]
     fn advance(self, is_start: bool) -> c_int {
         let cq = self.0.body();
+        if cq.next_is(CqeType::Requester) {
+            self.advance_to_plain::<true>(is_start)
+        } else if cq.next_is(CqeType::ResponderRq) {
+            self.advance_to_plain::<false>(is_start)
+        } else if !is_start && cq.glance() == Glance::Nothing {
+            Errno::NO_ENTRY.code()
+        } else {
+            self.advance_to_any(is_start)
+        }
+    }
+
+    #[inline(never)]
+    extern "C" fn advance_to_plain<const IS_REQUESTER: bool>(self, is_start: bool) -> c_int {
+        let cqe_type = if IS_REQUESTER { CqeType::Requester } else { CqeType::ResponderRq };
         match self.with(
             #[inline(always)]
-            |poller, current| cq.poll(Path::Fast, poller, current),
+            |poller, current| self.0.body().poll_one(cqe_type, poller, current),
+        ) {
+            Ok(count) => self.report(count, is_start),
+            Err(count) => self.advance_slowly(count, is_start),
+        }
+    }
+
+    #[inline(never)]
+    extern "C" fn advance_to_any(self, is_start: bool) -> c_int {
+        match self.with(
+            #[inline(always)]
+            |poller, current| self.0.body().poll(Path::Fast, poller, current),
         ) {
             Ok(count) => self.report(count, is_start),
             Err(count) => self.advance_slowly(count, is_start),

@@ -29,6 +29,20 @@ pub enum Opcode {
 
 impl Opcode {
     #[inline(always)]
+    pub fn from_low_bits(bits: u32) -> Self {
+        match bits & 7 {
+            0 => Self::Send,
+            1 => Self::SendImm,
+            2 => Self::SendInvalidate,
+            3 => Self::Write,
+            4 => Self::WriteImm,
+            5 => Self::Read,
+            6 => Self::CompareSwap,
+            _ => Self::FetchAdd,
+        }
+    }
+
+    #[inline(always)]
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::CompareSwap | Self::FetchAdd)
     }
@@ -210,16 +224,7 @@ impl Control {
 
     #[inline(always)]
     pub fn opcode(self) -> Opcode {
-        match self.0 & 7 {
-            0 => Opcode::Send,
-            1 => Opcode::SendImm,
-            2 => Opcode::SendInvalidate,
-            3 => Opcode::Write,
-            4 => Opcode::WriteImm,
-            5 => Opcode::Read,
-            6 => Opcode::CompareSwap,
-            _ => Opcode::FetchAdd,
-        }
+        Opcode::from_low_bits(self.0)
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use crate::context::{Context, Protocol};
 use crate::cq::Cq;
 use crate::domain::Domain;
 use crate::error::Result;
+use crate::hw::cqe::CqeType;
 use crate::io::memory::ForkCalls;
 use crate::io::process::page_size;
 use crate::path::Path;
@@ -131,7 +132,14 @@ impl<'a> FakeDevice<'a> {
                 return 0;
             }
             let mut poller = self.cq.poller.lock().unwrap();
-            let polled = self.cq.poll(Path::Fast, &mut poller, out);
+            let plain = [CqeType::Requester, CqeType::ResponderRq]
+                .into_iter()
+                .find(|&it| self.cq.next_is(it));
+            // Each must be right whatever waits, so the room's parity chooses.
+            let polled = match plain.filter(|_| most % 2 == 1) {
+                Some(cqe_type) => self.cq.poll_one(cqe_type, &mut poller, out),
+                None => self.cq.poll(Path::Fast, &mut poller, out),
+            };
             polled.unwrap_or_else(|count| self.cq.finish_poll(&mut poller, out, count))
         })
     }

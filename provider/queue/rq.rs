@@ -1,9 +1,8 @@
 //! A QP's own receive queue.
 
-use super::work::{WorkQueue, WqeInfo};
+use super::work::WorkQueue;
 use super::{by_count, total_length};
 use crate::error::{Errno, Result};
-use crate::hw::sq::{Control, Opcode};
 use crate::hw::{doorbell, rq};
 use crate::io::doorbell::Register;
 use crate::path::Path;
@@ -33,13 +32,11 @@ impl ReceiveQueue {
                 Errno::INVALID.unless(keys >> rq::KEY_BITS == 0)?;
 
                 let room = u32::try_from(total_length(sges)).unwrap_or(u32::MAX);
-                let info = WqeInfo::new(room, Control::new(Opcode::Send, 0, sges.len()));
-                let record = || Wr { wr_id, info: info.0 };
                 self.work
                     .append(
                         path,
                         sges.len(),
-                        record,
+                        Wr { wr_id, length: room, kind: 0 },
                         #[inline(always)]
                         |out| rq::own(sges, out),
                     )

@@ -1,11 +1,13 @@
 //! A QP's send queue: the one encoder behind `ibv_post_send` and `ibv_wr_*`.
 
-use super::work::{Occupancy, WorkQueue, WqeInfo};
+use super::work::{Occupancy, WorkQueue};
 use super::{by_count, total_length};
 use crate::coalesce::{self, Coalescer};
 use crate::context::{Context, Dpm};
 use crate::error::{Errno, Result};
-use crate::hw::sq::{self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Operation, flag};
+use crate::hw::sq::{
+    self, ATOMIC_ELEMENTS, Control, FlagTable, HEADER_ELEMENTS, Opcode, Operation, flag,
+};
 use crate::hw::{Element, MAX_LENGTH, dpm, fill, inline};
 use crate::path::Path;
 use crate::sync::shadow::Wr;
@@ -22,6 +24,30 @@ pub struct Request {
     /// The target's SRQ on XRC, and otherwise 0.
     pub srq: u32,
     pub operation: Operation,
+}
+
+/// What the shadow ring keeps of a WQE's control bytes: its opcode, above its flags.
+#[derive(Clone, Copy)]
+pub struct Kind(pub u8);
+
+impl Kind {
+    const OPCODE_SHIFT: u8 = 5;
+
+    #[inline(always)]
+    fn new(opcode: Opcode, flags: u8) -> Self {
+        const { assert!(flag::INLINE_FLG < 1 << Self::OPCODE_SHIFT) };
+        Self((opcode as u8) << Self::OPCODE_SHIFT | flags)
+    }
+
+    #[inline(always)]
+    pub fn opcode(self) -> Opcode {
+        Opcode::from_low_bits((self.0 >> Self::OPCODE_SHIFT).into())
+    }
+
+    #[inline(always)]
+    pub fn is_signaled(self) -> bool {
+        self.0 & flag::COMP_FLG != 0
+    }
 }
 
 /// A piece of inline data, whose length can be checked before its bytes are trusted to exist.
@@ -182,11 +208,11 @@ impl<'a> SendQueue<'a> {
         let control = Control::new(request.operation.opcode(), flags, size);
         let inline_if = |is| if is { control.with(flag::INLINE_FLG) } else { control };
         let asked = inline_if(shape.inline);
-        let record = || Wr { wr_id: request.wr_id, info: WqeInfo::new(shape.length, asked).0 };
+        let kind = Kind::new(request.operation.opcode(), flags).0;
         let occupancy = self.work.append(
             path,
             size,
-            record,
+            Wr { wr_id: request.wr_id, length: shape.length, kind },
             #[inline(always)]
             |wqe| {
                 let previous = std::mem::replace(&mut self.last, asked);

@@ -2,7 +2,6 @@
 
 use super::sizing::RingSize;
 use crate::error::{Errno, Result};
-use crate::hw::sq::Control;
 use crate::hw::{Element, doorbell};
 use crate::io::doorbell::Doorbell;
 use crate::io::memory::{Memory, Purpose};
@@ -11,28 +10,6 @@ use crate::io::work_ring::WorkRing;
 use crate::path::Path;
 use crate::sync::shadow::{self, Consumer, Producer, Wr};
 use crate::telemetry::increment;
-
-/// What the shadow ring keeps of a request beside its `wr_id`. A receive's control has only a size.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct WqeInfo(pub u64);
-
-#[expect(clippy::cast_possible_truncation, reason = "two fields in one word")]
-impl WqeInfo {
-    #[inline(always)]
-    pub fn new(length: u32, control: Control) -> Self {
-        Self(u64::from(length) << 32 | u64::from(control.0))
-    }
-
-    #[inline(always)]
-    pub fn length(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    #[inline(always)]
-    pub fn control(self) -> Control {
-        Control(self.0 as u32)
-    }
-}
 
 /// A queue's memory, before the kernel has given it a doorbell.
 pub struct Storage {
@@ -82,11 +59,11 @@ impl WorkQueue {
         &mut self,
         path: Path,
         size: usize,
-        record: impl FnOnce() -> Wr,
+        wr: Wr,
         encode: impl FnOnce(&mut [Element]),
     ) -> Result<Occupancy> {
         let place = self.ring.place(path, size)?;
-        let Some(occupancy) = self.shadow.add(size, record) else {
+        let Some(occupancy) = self.shadow.add(size, wr) else {
             if path == Path::Slow {
                 let counts = self.shadow.counts();
                 let is_full = self.shadow.is_full();
@@ -114,7 +91,7 @@ impl WorkQueue {
     pub fn retract(&mut self) -> Option<Element> {
         // A closed queue has taken nothing, and a reset may be rewinding its shadow ring.
         self.ring.is_open().then_some(())?;
-        let elements = self.shadow.retract().elements();
+        let elements = self.shadow.retract().elements() as usize;
         (elements != 0).then(|| self.ring.retract(elements))
     }
 

@@ -20,7 +20,13 @@ impl CqCursor {
     /// Whether nothing waits at the head. It needs no lock.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        !self.head_at(0).has(Trailer(0), Trailer(0))
+        !self.next_has(Trailer(0), Trailer(0))
+    }
+
+    /// Whether a CQE waits at the head with `value` in the bits of `mask`. It needs no lock.
+    #[inline(always)]
+    pub fn next_has(&self, mask: Trailer, value: Trailer) -> bool {
+        self.head_at(0).has(mask, value)
     }
 
     /// How many entries have been read and can be given back. It needs no lock.

@@ -17,8 +17,16 @@ pub fn share<T>(value: T) -> Option<Arc<T>> {
     Arc::try_new(value).ok()
 }
 
-/// Pairs of zeros, whose pages are not touched until they are used.
-pub fn zeroed_pairs(count: usize) -> Option<Box<[[AtomicU64; 2]]>> {
+/// One slot of a shadow ring.
+#[derive(FromZeros)]
+pub struct Slot {
+    pub wr_id: AtomicU64,
+    pub length: AtomicU32,
+    pub end: AtomicU32,
+}
+
+/// Their pages are not touched until they are used.
+pub fn zeroed_slots(count: usize) -> Option<Box<[Slot]>> {
     FromZeros::new_box_zeroed_with_elems(count).ok()
 }
 

@@ -3,8 +3,8 @@
 //! The producer holds the queue's lock and the consumer holds the CQ's, so neither waits for the
 //! other. Each side writes one count and only reads the other's.
 
-use super::primitives::{Arc, AtomicU64, Counts, share, zeroed_pairs};
-use qedr_telemetry::{COUNT_BITS, Queue};
+use super::primitives::{Arc, AtomicU64, Counts, Slot, share, zeroed_slots};
+use qedr_telemetry::{COUNT_BITS, Queue, requests};
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -23,20 +23,13 @@ impl Count {
         self.0 as u16
     }
 
-    /// The elements, in a difference.
     #[inline(always)]
-    pub fn elements(self) -> usize {
-        (self.0 >> COUNT_BITS) as usize
-    }
-
-    /// One request further.
-    #[inline(always)]
-    fn after(self, elements: usize) -> Self {
-        Self(self.0.wrapping_add((elements as u64) << COUNT_BITS | 1))
+    pub fn elements(self) -> u32 {
+        (self.0 >> COUNT_BITS) as u32
     }
 
     #[inline(always)]
-    pub fn since(self, earlier: Self) -> Self {
+    fn since(self, earlier: Self) -> Self {
         Self(self.0.wrapping_sub(earlier.0))
     }
 }
@@ -45,14 +38,18 @@ impl Count {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Wr {
     pub wr_id: u64,
-    pub info: u64,
+    pub length: u32,
+    /// The queue's own business.
+    pub kind: u8,
 }
 
-type Slot = [AtomicU64; 2];
+/// A slot's `end` has the kind in its low byte. From this bit up it has the elements of the count
+/// after its request, so the consumer need not add up sizes.
+const ELEMENTS_SHIFT: u32 = COUNT_BITS - u32::BITS;
 
-/// One slot for each request that the queue takes.
 struct Shared {
     counts: Counts,
+    /// One for each request that the queue takes.
     slots: Box<[Slot]>,
 }
 
@@ -60,10 +57,9 @@ struct Shared {
 #[repr(C)]
 struct View {
     counts: NonNull<Queue<AtomicU64>>,
-    slots: NonNull<Slot>,
-    depth: u16,
-    /// The slot of this side's next request. It is always below `depth`.
-    next: Cell<u16>,
+    /// The slot of this side's next request, and the address after the last slot.
+    next: Cell<NonNull<Slot>>,
+    end: usize,
     shared: Arc<Shared>,
 }
 
@@ -71,6 +67,16 @@ struct View {
 unsafe impl Send for View {}
 
 impl View {
+    fn new(shared: Arc<Shared>) -> Self {
+        let (counts, next) = (NonNull::from(&*shared.counts), Self::first(&shared).into());
+        Self { counts, next, end: shared.slots.as_ptr_range().end.addr(), shared }
+    }
+
+    #[inline(always)]
+    fn first(shared: &Shared) -> NonNull<Slot> {
+        NonNull::from(&*shared.slots).cast()
+    }
+
     #[inline(always)]
     fn counts(&self) -> &Queue<AtomicU64> {
         // SAFETY: `shared` keeps them alive, and they never move.
@@ -79,7 +85,11 @@ impl View {
 
     #[inline(always)]
     fn position(&self) -> Position<'_> {
-        Position { view: self, index: self.next.get().into() }
+        Position { view: self, slot: self.next.get() }
+    }
+
+    fn rewind(&self) {
+        self.next.set(Self::first(&self.shared));
     }
 }
 
@@ -87,26 +97,34 @@ impl View {
 #[derive(Clone, Copy)]
 struct Position<'a> {
     view: &'a View,
-    index: usize,
+    slot: NonNull<Slot>,
 }
 
 impl<'a> Position<'a> {
     #[inline(always)]
     fn slot(self) -> &'a Slot {
-        // SAFETY: the index is below the count of slots, which `shared` keeps alive.
-        unsafe { self.view.slots.add(self.index).as_ref() }
+        // SAFETY: it is one of the slots, which the view keeps alive.
+        unsafe { self.slot.as_ref() }
     }
 
     #[inline(always)]
     fn advance(&mut self) {
-        self.index =
-            if self.index + 1 == usize::from(self.view.depth) { 0 } else { self.index + 1 };
+        // SAFETY: it stays among the slots, or is at their end and then wraps.
+        self.slot = unsafe { self.slot.add(1) };
+        if self.slot.addr().get() == self.view.end {
+            self.wrap();
+        }
+    }
+
+    #[cold]
+    #[inline(always)]
+    fn wrap(&mut self) {
+        self.slot = View::first(&self.view.shared);
     }
 
     #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "it is below the depth")]
     fn keep(self) {
-        self.view.next.set(self.index as u16);
+        self.view.next.set(self.slot);
     }
 }
 
@@ -118,6 +136,7 @@ pub struct Producer {
     /// The greatest difference of counts whose elements fit in the ring.
     room: u64,
     view: View,
+    depth: u16,
 }
 
 /// The CQ's side.
@@ -126,11 +145,9 @@ pub struct Consumer(View);
 /// For a queue of 1 to 32,767 requests, in a ring of `elements`. The counts are zero.
 pub fn new(depth: u16, elements: usize, counts: Counts) -> Option<(Producer, Consumer)> {
     assert!(depth != 0 && elements < 3 << (u64::BITS - COUNT_BITS - 2));
-    let shared = share(Shared { counts, slots: zeroed_pairs(depth.into())? })?;
-    let (counts, slots) = (NonNull::from(&*shared.counts), NonNull::from(&*shared.slots).cast());
-    let view = |shared| View { counts, slots, depth, next: Cell::new(0), shared };
-    let room = ((elements as u64 + 1) << COUNT_BITS) - 1;
-    Some((Producer { tail: Count(0), room, view: view(shared.clone()) }, Consumer(view(shared))))
+    let shared = share(Shared { counts, slots: zeroed_slots(depth.into())? })?;
+    let (room, view) = (((elements as u64 + 1) << COUNT_BITS) - 1, View::new(shared.clone()));
+    Some((Producer { tail: Count(0), room, view, depth }, Consumer(View::new(shared))))
 }
 
 impl Producer {
@@ -151,24 +168,24 @@ impl Producer {
 
     /// Whether it holds as many requests as it takes.
     pub fn is_full(&self) -> bool {
-        self.used_up_to(self.tail).requests() == self.view.depth
+        self.used_up_to(self.tail).requests() == self.depth
     }
 
     /// Adds a request if there are a slot and `elements` for it, and returns how many the queue then
     /// holds. The CQ sees it once it is published.
     #[inline(always)]
-    pub fn add(&mut self, elements: usize, wr: impl FnOnce() -> Wr) -> Option<usize> {
-        let end = self.tail.after(elements);
+    pub fn add(&mut self, elements: usize, wr: Wr) -> Option<usize> {
+        let end = Count(self.tail.0.wrapping_add((elements as u64) << COUNT_BITS).wrapping_add(1));
         let used = self.used_up_to(end);
-        (used.requests() <= self.view.depth && used.0 <= self.room).then_some(())?;
+        (used.requests() <= self.depth && used.0 <= self.room).then_some(())?;
         self.tail = end;
         let mut position = self.view.position();
-        let [wr_id, info] = position.slot();
+        let slot = position.slot();
+        slot.wr_id.store(wr.wr_id, Relaxed);
+        slot.length.store(wr.length, Relaxed);
+        slot.end.store(end.elements() << ELEMENTS_SHIFT | u32::from(wr.kind), Relaxed);
         position.advance();
         position.keep();
-        let wr = wr();
-        wr_id.store(wr.wr_id, Relaxed);
-        info.store(wr.info, Relaxed);
         Some(used.requests().into())
     }
 
@@ -192,17 +209,21 @@ impl Producer {
 
     /// Takes that back, and returns it.
     pub fn retract(&mut self) -> Count {
-        let (taken, View { depth, next, .. }) = (self.unpublished(), &self.view);
-        next.set((next.get() + depth - taken.requests() % depth) % depth);
+        let (taken, View { next, end, shared, .. }) = (self.unpublished(), &self.view);
+        let to_end =
+            (end - next.get().addr().get()) / size_of::<Slot>() + usize::from(taken.requests());
+        let index = (2 * shared.slots.len() - to_end) % shared.slots.len();
+        // SAFETY: the index is below the count of slots.
+        next.set(unsafe { View::first(shared).add(index) });
         self.tail = self.tail.since(taken);
         taken
     }
 
     /// Starts over. It takes no request until the consumer has started over as well.
     pub fn rewind(&mut self) {
-        self.counts().posted_before_reset.fetch_add(qedr_telemetry::requests(self.tail.0), Relaxed);
+        self.counts().posted_before_reset.fetch_add(requests(self.tail.0), Relaxed);
         self.tail = Count(0);
-        self.view.next.set(0);
+        self.view.rewind();
         [false, true].into_iter().for_each(|is_signaled| self.mark(is_signaled));
     }
 }
@@ -216,13 +237,19 @@ impl Consumer {
     #[inline(always)]
     pub fn outstanding(&self) -> Outstanding<'_> {
         let Queue { completed, posted, .. } = self.0.counts();
-        let (start, end) = (Count(completed.load(Relaxed)), Count(posted.load(Acquire)));
-        Outstanding { position: self.0.position(), start, end }
+        let (completed, posted) = (Count(completed.load(Relaxed)), Count(posted.load(Acquire)));
+        let (start, end) = (completed.requests(), posted.requests());
+        Outstanding {
+            position: self.0.position(),
+            start,
+            end,
+            last_end: completed.elements() << ELEMENTS_SHIFT,
+        }
     }
 
     /// Forgets everything.
     pub fn rewind(&self) {
-        self.0.next.set(0);
+        self.0.rewind();
         self.0.counts().posted.store(0, Relaxed);
         self.0.counts().completed.store(0, Release);
     }
@@ -231,28 +258,66 @@ impl Consumer {
 /// A consumer's way through the outstanding requests, oldest first.
 pub struct Outstanding<'a> {
     position: Position<'a>,
-    pub start: Count,
-    pub end: Count,
+    /// The requests before the oldest, and up to the newest, as CQEs count them.
+    pub start: u16,
+    pub end: u16,
+    /// The `end` of the slot that was retired last.
+    last_end: u32,
 }
 
-impl Outstanding<'_> {
+impl<'a> Outstanding<'a> {
     #[inline(always)]
-    pub fn oldest(&self) -> Wr {
-        let [wr_id, info] = self.position.slot();
-        Wr { wr_id: wr_id.load(Relaxed), info: info.load(Relaxed) }
+    pub fn oldest(&self) -> Entry<'a> {
+        Entry(self.position.slot())
     }
 
-    /// Passes the oldest request, which has this many elements.
+    /// Passes the oldest request, and returns its kind.
     #[inline(always)]
-    pub fn retire(&mut self, elements: usize) {
-        self.start = self.start.after(elements);
+    pub fn retire(&mut self) -> u8 {
+        (self.start, self.last_end) =
+            (self.start.wrapping_add(1), self.position.slot().end.load(Relaxed));
         self.position.advance();
+        self.last_end.to_le_bytes()[0]
     }
 
     /// Hands what has been retired back to the producer.
     #[inline(always)]
     pub fn finish(self) {
         self.position.keep();
-        self.position.view.counts().completed.store(self.start.0, Release);
+        let completed = &self.position.view.counts().completed;
+        let before = Count(completed.load(Relaxed));
+        let count = before.0.wrapping_add(self.start.wrapping_sub(before.requests()).into());
+        completed.store(
+            u64::from(self.last_end >> ELEMENTS_SHIFT) << COUNT_BITS | requests(count),
+            Release,
+        );
+    }
+}
+
+/// An outstanding request, whose fields are read only if they are wanted. It is good until
+/// [`Outstanding::finish`].
+#[derive(Clone, Copy)]
+pub struct Entry<'a>(&'a Slot);
+
+impl Entry<'_> {
+    #[inline(always)]
+    pub fn wr_id(self) -> u64 {
+        self.0.wr_id.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn length(self) -> u32 {
+        self.0.length.load(Relaxed)
+    }
+}
+
+#[cfg(test)]
+#[allow(dead_code, reason = "only the loom tests call it")]
+impl Producer {
+    /// Has a new queue start as if it had taken `count` requests of one element.
+    pub fn skip(&mut self, count: u64) {
+        self.tail = Count(count.wrapping_add(count << COUNT_BITS));
+        self.publish();
+        self.counts().completed.store(self.tail.0, Relaxed);
     }
 }

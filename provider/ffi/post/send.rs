@@ -132,19 +132,22 @@ unsafe fn add(
 /// Submits what has been added to a send queue, if anything, and unlocks it. Returns the verb's 0.
 #[inline(always)]
 pub fn submit(guard: Guard<Builder<'static>>, occupancy: Occupancy) -> c_int {
+    // C's ABI says that these never unwind, and so lets the compiler jump to them.
     #[inline(never)]
-    fn alone(mut guard: Guard<Builder>) {
+    extern "C" fn alone(mut guard: Guard<Builder>) -> c_int {
         guard.queue.submit_alone();
+        0
     }
     #[inline(never)]
-    fn coalescing(mut guard: Guard<Builder>) {
+    extern "C" fn coalescing(mut guard: Guard<Builder>) -> c_int {
         guard.queue.submit_coalescing();
+        0
     }
     match occupancy {
         _ if guard.queue.is_plain(occupancy) => guard.queue.submit(),
-        1 => alone(guard),
+        1 => return alone(guard),
         0 => {}
-        _ => coalescing(guard),
+        _ => return coalescing(guard),
     }
     0
 }

@@ -28,8 +28,15 @@ pub fn share<T>(value: T) -> Option<Arc<T>> {
     Some(Arc::new(value))
 }
 
-pub fn zeroed_pairs(count: usize) -> Option<Box<[[AtomicU64; 2]]>> {
-    Some((0..count).map(|_| [AtomicU64::new(0), AtomicU64::new(0)]).collect())
+#[derive(Default)]
+pub struct Slot {
+    pub wr_id: AtomicU64,
+    pub length: AtomicU32,
+    pub end: AtomicU32,
+}
+
+pub fn zeroed_slots(count: usize) -> Option<Box<[Slot]>> {
+    Some((0..count).map(|_| Slot::default()).collect())
 }
 
 macro_rules! const_unless_loom {

@@ -8,17 +8,18 @@ use loom::thread;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 /// Posts request `wr_id`, of two elements, if there is room.
-fn post(producer: &mut Producer, wr_id: u64) -> bool {
-    producer.add(2, || Wr { wr_id, info: !wr_id }).inspect(|_| producer.publish()).is_some()
+fn post(producer: &mut Producer, wr_id: u8) -> bool {
+    let wr = Wr { wr_id: wr_id.into(), length: wr_id.into(), kind: wr_id };
+    producer.add(2, wr).inspect(|_| producer.publish()).is_some()
 }
 
-fn retire(consumer: &Consumer) -> Option<u64> {
+fn retire(consumer: &Consumer) -> Option<u8> {
     let mut wrs = consumer.outstanding();
-    let Wr { wr_id, info } = (wrs.start != wrs.end).then(|| wrs.oldest())?;
-    assert_eq!(info, !wr_id, "a slot was read while it was being written");
-    wrs.retire(2);
+    let (wr, kind) = (wrs.start != wrs.end).then(|| (wrs.oldest(), wrs.retire()))?;
+    let is_whole = wr.wr_id() == kind.into() && wr.length() == kind.into();
+    assert!(is_whole, "a slot was read while it was being written");
     wrs.finish();
-    Some(wr_id)
+    Some(kind)
 }
 
 fn counts() -> Counts {
@@ -48,11 +49,25 @@ fn a_slot_is_reused_only_after_its_request_is_retired() {
 }
 
 #[test]
+fn a_queue_holds_as_much_as_ever_when_its_counts_wrap() {
+    for wrap in [1 << 16, 1 << 20, 1 << qedr_telemetry::COUNT_BITS] {
+        loom::model(move || {
+            let (mut producer, consumer) = shadow::new(4, 6, counts()).unwrap();
+            producer.skip(wrap - 5);
+            for _ in 0..4 {
+                assert_eq!((1..=4).filter(|&wr_id| post(&mut producer, wr_id)).count(), 3);
+                assert!(std::iter::from_fn(|| retire(&consumer)).eq(1..=3));
+            }
+        });
+    }
+}
+
+#[test]
 fn two_pollers_retire_each_request_once() {
     loom::model(|| {
         let (mut producer, consumer) = shadow::new(2, 4, counts()).unwrap();
         let cq = Locked::new((consumer, Vec::new()));
-        let poll = |cq: &Locked<(Consumer, Vec<u64>)>| {
+        let poll = |cq: &Locked<(Consumer, Vec<u8>)>| {
             cq.with(|(consumer, retired)| retired.extend(retire(consumer)));
         };
 
