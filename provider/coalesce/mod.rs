@@ -18,7 +18,7 @@ use crate::sync::lock::Lock;
 use crate::sync::pending::Pending;
 use list::{Member, PATIENCE};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use triomphe::Arc;
+use triomphe::{Arc, UniqueArc};
 
 /// How many requests share a doorbell.
 const BATCH: u32 = 16;
@@ -88,7 +88,7 @@ impl<'a> Coalescer<'a> {
         doorbell: Doorbell<u32>,
         send_cq: Watcher<'a>,
         recv_cq: Option<Watcher<'a>>,
-    ) -> Result<Self> {
+    ) -> Result<UniqueArc<Self>> {
         let held = Held {
             pending: Pending::default(),
             doorbell: Lock::new(doorbell),
@@ -97,7 +97,7 @@ impl<'a> Coalescer<'a> {
         };
         let recv_cq = recv_cq.filter(|cq| !std::ptr::eq(cq.list, send_cq.list));
         let join = |cq: Watcher<'a>, index| Ok::<_, Errno>((cq.list.join(index)?, cq.attention));
-        Ok(Self {
+        let coalescer = Self {
             held: Arc::try_new(held).map_err(|_| Errno::NO_MEMORY)?,
             count: 0,
             direct_posts: 0,
@@ -106,7 +106,8 @@ impl<'a> Coalescer<'a> {
             checked: (0, 0),
             timer: (timer.list().join(0)?, timer),
             cqs: [Some(join(send_cq, 1)?), recv_cq.map(|cq| join(cq, 2)).transpose()?],
-        })
+        };
+        UniqueArc::try_new(coalescer).map_err(|_| Errno::NO_MEMORY)
     }
 
     pub fn held(&self) -> Arc<Held> {

@@ -1,7 +1,8 @@
 //! How large a CQ's ring is, and how much of it is spare.
 //!
 //! The ring holds all that stock libqedr's would, and spare entries on top. Those cover the
-//! entries that have been read but not yet given back.
+//! entries that have been read but not yet given back. A large ring uses the entries that rounding up
+//! has added instead, if there are enough: no program counts on so small a share of them.
 
 use crate::error::{Errno, Result};
 use crate::hw::cqe::Cqe;
@@ -9,6 +10,7 @@ use crate::io::process::page_size;
 
 /// Entries in one of firmware's 4 KiB pages.
 const FIRMWARE_PAGE: u32 = 128;
+const LARGE: u32 = 1 << 14;
 
 #[derive(Debug, Clone, Copy)]
 pub struct CqSize {
@@ -32,8 +34,12 @@ impl CqSize {
         let max = max_completions(advertised);
         Errno::INVALID.unless((1..=max).contains(&wanted))?;
         let needed = (wanted + 1).next_multiple_of(FIRMWARE_PAGE);
-        let spare = if has_spare { FIRMWARE_PAGE.min(max + 1 - needed) } else { 0 };
-        Ok(Self { entries: (needed + spare).next_multiple_of(entries_per_page()), spare })
+        let (added, spare) = match needed - (wanted + 1) {
+            _ if !has_spare => (0, 0),
+            rounding if wanted >= LARGE && rounding >= FIRMWARE_PAGE / 2 => (0, rounding),
+            _ => [FIRMWARE_PAGE.min(max + 1 - needed); 2].into(),
+        };
+        Ok(Self { entries: (needed + added).next_multiple_of(entries_per_page()), spare })
     }
 
     /// The `cqe` from which the kernel arrives at exactly our ring. Firmware leaves one entry unused.
@@ -60,7 +66,7 @@ mod tests {
     #[test]
     fn what_is_asked_for_fits_and_firmware_can_count_the_pages() {
         let max = max_completions(ADVERTISED);
-        for wanted in (1..5000).chain(max - 600_000..=max) {
+        for wanted in (1..20_000).chain(max - 600_000..=max) {
             let size = CqSize::new(wanted, ADVERTISED, true).unwrap();
             assert!(size.capacity() >= wanted);
             assert!(u64::from(size.capacity()) + size.allowance() < size.entries.into());
@@ -68,6 +74,15 @@ mod tests {
                 size.entries / FIRMWARE_PAGE <= 65535 && size.entries % entries_per_page() == 0
             );
         }
+    }
+
+    #[test]
+    fn a_large_power_of_two_takes_no_more_than_stocks_ring() {
+        let size = CqSize::new(1 << 18, ADVERTISED, true).unwrap();
+        assert_eq!(
+            (size.entries, size.capacity(), size.allowance()),
+            ((1 << 18) + entries_per_page(), size.entries - 128, 126)
+        );
     }
 
     #[test]

@@ -6,6 +6,7 @@ use crate::error::{Errno, Result};
 use crate::hw::Element;
 use crate::hw::sq::MAX_ELEMENTS;
 use crate::path::Path;
+use zerocopy::FromZeros;
 
 /// A ring of elements, in which a WQE may run over the end and continue at the start.
 ///
@@ -17,14 +18,16 @@ pub struct WorkRing {
     /// The count of elements, or 0 while the ring is closed: one comparison then tests both.
     open_elements: usize,
     buffer: Buffer,
-    /// The last WQE that reached the end of the ring, in one piece.
-    spill: [Element; MAX_ELEMENTS],
+    /// The last WQE that reached the end of the ring, in one piece. It is on the heap, to keep a
+    /// QP small enough to be built on a small stack.
+    spill: Box<[Element; MAX_ELEMENTS]>,
 }
 
 impl WorkRing {
     /// A ring that is closed.
-    pub fn new(buffer: Buffer) -> Self {
-        Self { at: 0, open_elements: 0, buffer, spill: [[0; 2]; MAX_ELEMENTS] }
+    pub fn new(buffer: Buffer) -> Result<Self> {
+        let spill = FromZeros::new_box_zeroed().map_err(|_| Errno::NO_MEMORY)?;
+        Ok(Self { at: 0, open_elements: 0, buffer, spill })
     }
 
     pub fn extent(&self) -> (u64, u64) {
@@ -51,7 +54,7 @@ impl WorkRing {
         let ring = unsafe {
             std::slice::from_raw_parts_mut(self.buffer.base().as_ptr().cast(), self.elements())
         };
-        (ring, &mut self.spill)
+        (ring, &mut *self.spill)
     }
 
     /// The place for a WQE of `size`. The fast path does not go round the end of the ring.

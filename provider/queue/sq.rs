@@ -14,6 +14,7 @@ use crate::sync::shadow::Wr;
 use crate::telemetry::increment;
 use crate::windows::Claim;
 use rdma_core_sys::ibv_sge;
+use triomphe::UniqueArc;
 
 /// A request, apart from its local data.
 #[derive(Debug, Clone, Copy, Default)]
@@ -81,7 +82,7 @@ pub struct SendQueue<'a> {
     /// `None` until the first burst.
     window: Option<Claim<'a>>,
     context: &'a Context<'a>,
-    coalescer: Option<Coalescer<'a>>,
+    coalescer: Option<UniqueArc<Coalescer<'a>>>,
 }
 
 impl<'a> SendQueue<'a> {
@@ -89,7 +90,7 @@ impl<'a> SendQueue<'a> {
         context: &'a Context,
         work: WorkQueue,
         options: Options,
-        coalescer: Option<Coalescer<'a>>,
+        coalescer: Option<UniqueArc<Coalescer<'a>>>,
     ) -> Self {
         let mut queue = Self {
             options,

@@ -27,7 +27,7 @@ pub struct SharedQueue {
 impl SharedQueue {
     pub fn new(memory: &Memory, depth: u32, counts: SrqProducer) -> Result<Self> {
         let bytes = depth as usize * MAX_SHARED_ELEMENTS * size_of::<Element>();
-        let mut ring = WorkRing::new(memory.buffer(bytes, Purpose::SharedRing)?);
+        let mut ring = WorkRing::new(memory.buffer(bytes, Purpose::SharedRing)?)?;
         ring.set_open(true);
         let producers = Producers(memory.buffer(size_of::<u64>(), Purpose::SharedProducers)?);
         Ok(Self { requests: 0, depth, elements: 0, counts, producers, ring })

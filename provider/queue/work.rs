@@ -25,7 +25,7 @@ impl Storage {
         purpose: Purpose,
         counts: Counts,
     ) -> Result<(Self, Consumer)> {
-        let ring = WorkRing::new(memory.buffer(size.elements * size_of::<Element>(), purpose)?);
+        let ring = WorkRing::new(memory.buffer(size.elements * size_of::<Element>(), purpose)?)?;
         let size = RingSize { elements: ring.elements(), ..size };
         let (shadow, consumer) =
             shadow::new(size.depth, size.elements, counts).ok_or(Errno::NO_MEMORY)?;

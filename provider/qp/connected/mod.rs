@@ -143,7 +143,7 @@ impl<'a> Blueprint<'a> {
                     )
                 });
             let coalescer = coalescer.transpose()?;
-            let held = coalescer.as_ref().map(Coalescer::held);
+            let held = coalescer.as_deref().map(Coalescer::held);
             let work = WorkQueue::new(sq, doorbell, answer.sq_icid, takes_sends);
             let options = Options {
                 signal_all,
