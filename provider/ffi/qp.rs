@@ -189,6 +189,8 @@ pub extern "C" fn query_qp(
             // SAFETY: the QP is live.
             None => unsafe { command!(ibv_cmd_query_qp(qp.raw(), attr, mask, init; request)) },
         }?;
+        // The kernel gives it in firmware's order, with which no program could reconnect.
+        qp.body().peer_gid().inspect(|&raw| attr.ah_attr.grh.dgid = ibv_gid { raw });
         // The kernel knows neither what our rings hold nor, for a user's QP, `sq_sig_all`.
         attr.cap = ibv_qp_cap::default();
         qp.body().report(&mut attr.cap);

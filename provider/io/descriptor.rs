@@ -75,11 +75,6 @@ impl Epoll {
         self.control(libc::EPOLL_CTL_ADD, file, libc::EPOLLIN)
     }
 
-    /// Stops or resumes watching a file that has been added, which can't fail.
-    pub fn watch(&self, file: &Descriptor, is_wanted: bool) {
-        _ = self.control(libc::EPOLL_CTL_MOD, file, if is_wanted { libc::EPOLLIN } else { 0 });
-    }
-
     /// Closing the file would not do: a forked child may have it open too.
     pub fn remove(&self, file: &Descriptor) {
         _ = self.control(libc::EPOLL_CTL_DEL, file, 0);

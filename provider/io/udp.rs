@@ -62,15 +62,31 @@ impl Socket {
         Ok(address.get().port())
     }
 
-    /// How much the kernel queues for it, by the kernel's count of each datagram's memory.
-    pub fn receive_buffer(&self) -> Result<u32> {
-        let (mut bytes, mut size) = (0u32, 4);
+    fn get<const N: usize>(&self, name: c_int) -> Result<[u32; N]> {
+        let mut words = [0u32; N];
+        let mut size = size_of_val(&words).try_into().map_err(|_| Errno::INVALID)?;
         // SAFETY: the kernel writes at most `size` bytes.
         outcome(unsafe {
-            let out = (&raw mut bytes).cast();
-            libc::getsockopt(self.file.number(), SOL_SOCKET, libc::SO_RCVBUF, out, &mut size)
+            libc::getsockopt(
+                self.file.number(),
+                SOL_SOCKET,
+                name,
+                words.as_mut_ptr().cast(),
+                &mut size,
+            )
         })?;
-        Ok(bytes)
+        Ok(words)
+    }
+
+    /// How much the kernel queues for it, by the kernel's count of each datagram's memory.
+    pub fn receive_buffer(&self) -> Result<u32> {
+        self.get(libc::SO_RCVBUF).map(|[bytes]| bytes)
+    }
+
+    /// How many datagrams for it the kernel has dropped.
+    pub fn drops(&self) -> Result<u32> {
+        const SK_MEMINFO_DROPS: usize = 8;
+        self.get::<{ SK_MEMINFO_DROPS + 1 }>(libc::SO_MEMINFO).map(|info| info[SK_MEMINFO_DROPS])
     }
 
     /// Makes an IPv6 socket stand for IPv4 too, and either kind queue next to nothing.

@@ -28,8 +28,11 @@ pub fn build(
     let record = context.telemetry.record()?;
     set(&record.send_cq, cqs[0].record.id());
     set(&record.recv_cq, cqs[1].record.id());
-    let qp =
-        ud::Qp::new(&context.ud, &ud::Blueprint { pd, cap, signal_all, cqs: [cqs[0], cqs[1]] })?;
+    let qp = ud::Qp::new(
+        &context.ud,
+        &ud::Blueprint { pd, cap, signal_all, cqs: [cqs[0], cqs[1]] },
+        &record,
+    )?;
     let _uses = [domain.users.add(), cqs[0].users.add(), cqs[1].users.add()];
     Ok(Qp::Ud(Datagram { qp, signal_all, record, _uses }))
 }

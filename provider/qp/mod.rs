@@ -90,6 +90,16 @@ impl<'a> Qp<'a> {
         }
     }
 
+    /// The last destination that the program gave it.
+    pub fn peer_gid(&self) -> Option<[u8; 16]> {
+        let halves = self
+            .record()
+            .peer_gid
+            .each_ref()
+            .map(|half| half.load(std::sync::atomic::Ordering::Relaxed));
+        (halves != [0; 2]).then(|| zerocopy::transmute!(halves))
+    }
+
     /// Lets `qedrctl ps` see it.
     pub fn show(&self, transport: ibv_qp_type, number: u32) {
         set(&self.record().transport, transport);

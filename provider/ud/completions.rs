@@ -4,7 +4,7 @@ use super::receive::{Patience, Reader};
 use super::{Engine, Tables, service};
 use crate::error::Result;
 use crate::hw::doorbell::Arm;
-use rdma_core_sys::{IBV_WC_RECV, IBV_WC_SUCCESS, ibv_wc};
+use rdma_core_sys::{IBV_WC_SUCCESS, ibv_wc};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -111,7 +111,7 @@ impl Inbox {
             // A request for any completion is not narrowed by a later one for solicited ones.
             cq.arm = if cq.arm == Arm::Any { Arm::Any } else { arm };
             cq.was_armed = true;
-            tables.service.iter().for_each(|service| service.take_back(cq));
+            tables.service.iter().try_for_each(|service| service.take_back(cq))?;
         }
         Ok(())
     }
@@ -197,8 +197,7 @@ impl Tables {
         let count = most.min(cq.entries.len());
         for Entry { wc, frees } in cq.entries.drain(..count) {
             if let Some(qp) = self.qps.get_mut(&wc.qp_num) {
-                let side = if wc.opcode == IBV_WC_RECV { &mut qp.receive } else { &mut qp.send };
-                side.outstanding -= frees;
+                qp.retire(&wc, frees);
             }
             deliver(wc);
         }

@@ -77,6 +77,13 @@ impl Engine {
         }
     }
 
+    #[cold]
+    fn count_drops(&self, qp_num: u32, cause: queues::Dropped, count: u32) {
+        if let Ok(tables) = self.tables.lock() {
+            tables.qps.get(&qp_num).inspect(|qp| qp.count_drops(cause, count));
+        }
+    }
+
     /// Lets go of all that a program has left behind when it closes the context.
     pub fn shut_down(&self) {
         if let Ok(mut tables) = self.control() {

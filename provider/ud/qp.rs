@@ -10,7 +10,9 @@ use super::{Engine, Tables};
 use crate::error::{Errno, Result};
 use crate::hw::doorbell::Arm;
 use crate::io::process;
+use crate::io::records::Record;
 use crate::sync::lock::Lock;
+use crate::telemetry::set;
 use rdma_core_sys::*;
 use std::net::IpAddr;
 use triomphe::Arc;
@@ -49,7 +51,7 @@ pub struct Qp {
 
 impl Qp {
     /// It has a port, and no more until it leaves RESET: many are made only for their numbers.
-    pub fn new(engine: &Arc<Engine>, blueprint: &Blueprint) -> Result<Self> {
+    pub fn new(engine: &Arc<Engine>, blueprint: &Blueprint, record: &Record) -> Result<Self> {
         let &Blueprint { pd, cap, signal_all, cqs } = blueprint;
         let fits = cap.max_send_wr.max(cap.max_recv_wr) <= MAX_DEPTH
             && cap.max_send_sge.max(cap.max_recv_sge) <= MAX_SGES;
@@ -61,6 +63,8 @@ impl Qp {
             max_recv_sge: cap.max_recv_sge.max(1),
             max_inline_data: cap.max_inline_data.max(*INLINE.start()),
         };
+        set(&record.sq_depth, cap.max_send_wr);
+        set(&record.rq_depth, cap.max_recv_wr);
         let sockets = Sockets::new()?;
         let qp_num = sockets.qp_num();
         let side =
@@ -70,8 +74,9 @@ impl Qp {
         tables.qps.try_reserve(1)?;
         // A thread in another network namespace could be given the same port.
         Errno::ADDRESS_IN_USE.unless(!tables.qps.contains_key(&qp_num))?;
-        tables.qps.insert(qp_num, Queues::new(qp_num, pd, send, receive));
-        let sender = Lock::new(Sender::new(engine.clone(), sockets, cap, signal_all));
+        tables.qps.insert(qp_num, Queues::new(qp_num, pd, send, receive, record.clone()));
+        let sender =
+            Lock::new(Sender::new(engine.clone(), sockets, cap, signal_all, record.clone()));
         Ok(Self { sender, cap, qp_num, cqs, engine: engine.clone(), pid: process::id() })
     }
 

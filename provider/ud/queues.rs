@@ -6,17 +6,22 @@ use super::regions::Regions;
 use super::state::Attributes;
 use super::wire::{self, GRH_BYTES, HEADER_BYTES};
 use crate::error::{Errno, Result};
+use crate::io::records::Record;
+use crate::telemetry::{increment, set};
 use rdma_core_sys::*;
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::Ordering::Relaxed;
 
-/// Why a datagram was not delivered.
+/// Why a datagram was lost, in the order of [`qedr_telemetry::UD_DROPS`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dropped {
     Malformed,
     WrongState,
     WrongQkey,
     NoReceive,
+    Socket,
+    Unsent,
 }
 
 /// The send queue or the receive queue.
@@ -42,6 +47,8 @@ pub(super) struct Queues {
     receives: VecDeque<(u64, usize)>,
     sges: VecDeque<ibv_sge>,
     pub peers: Peers,
+    /// What `qedrctl ps` sees.
+    pub record: Record,
 }
 
 /// A send that has arrived.
@@ -56,7 +63,7 @@ pub(super) struct Arrival<'a> {
 const _: () = assert!(HEADER_BYTES <= GRH_BYTES);
 
 impl Queues {
-    pub fn new(qp_num: u32, pd: u32, send: Side, receive: Side) -> Self {
+    pub fn new(qp_num: u32, pd: u32, send: Side, receive: Side, record: Record) -> Self {
         Self {
             qp_num,
             pd,
@@ -68,17 +75,20 @@ impl Queues {
             receives: VecDeque::new(),
             sges: VecDeque::new(),
             peers: Peers::default(),
+            record,
         }
     }
 
     pub fn post_receive(&mut self, cqs: &mut Cqs, wr_id: u64, sges: &[ibv_sge]) -> Result<()> {
         Errno::INVALID.unless(self.attributes.state != IBV_QPS_RESET)?;
-        Errno::NO_MEMORY.unless(self.receive.outstanding < self.receive.depth)?;
+        let has_room = Errno::NO_MEMORY.unless(self.receive.outstanding < self.receive.depth);
+        has_room.inspect_err(|_| increment(&self.record.rq.refused_full))?;
         self.receives.try_reserve(1)?;
         self.sges.try_reserve(sges.len())?;
         self.receives.push_back((wr_id, sges.len()));
         self.sges.extend(sges);
         self.receive.outstanding += 1;
+        increment(&self.record.rq.posted);
         if self.attributes.state == IBV_QPS_ERR {
             self.flush_receives(cqs);
         }
@@ -117,9 +127,10 @@ impl Queues {
             wc.sl = if to.is_ipv4() { 2 } else { 1 };
         }
         self.sges.drain(..count);
+        self.note_error(&wc);
         cqs.complete(self.receive.cq, wc, 1, send.solicited);
         if wc.status == IBV_WC_LOC_PROT_ERR {
-            self.attributes.state = IBV_QPS_ERR;
+            self.fail_into(IBV_QPS_ERR);
             self.flush_receives(cqs);
         }
         Ok(wc.status)
@@ -135,10 +146,11 @@ impl Queues {
         self.unsignaled += 1;
         if signaled || status != IBV_WC_SUCCESS {
             let wc = self.completion(wr_id, IBV_WC_SEND, status);
+            self.note_error(&wc);
             cqs.complete(self.send.cq, wc, std::mem::take(&mut self.unsignaled), false);
         }
         if status != IBV_WC_SUCCESS && self.attributes.state == IBV_QPS_RTS {
-            self.attributes.state = IBV_QPS_SQE;
+            self.fail_into(IBV_QPS_SQE);
         }
     }
 
@@ -146,6 +158,7 @@ impl Queues {
         self.sges.clear();
         while let Some((wr_id, _)) = self.receives.pop_front() {
             let wc = self.completion(wr_id, IBV_WC_RECV, IBV_WC_WR_FLUSH_ERR);
+            self.note_error(&wc);
             cqs.complete(self.receive.cq, wc, 1, false);
         }
     }
@@ -155,10 +168,51 @@ impl Queues {
         self.receives.clear();
         self.sges.clear();
         self.unsignaled = 0;
+        for counts in [&self.record.sq, &self.record.rq] {
+            counts.posted_before_reset.fetch_add(counts.posted.swap(0, Relaxed), Relaxed);
+            [&counts.completed].into_iter().chain(&counts.posted_at).for_each(|it| set(it, 0u64));
+        }
         for side in [&mut self.send, &mut self.receive] {
             if std::mem::take(&mut side.outstanding) != 0 {
                 cqs.purge(side.cq, self.qp_num);
             }
+        }
+    }
+
+    /// Counts a send as outstanding.
+    pub fn add_send(&mut self, signaled: bool) {
+        let counts = &self.record.sq;
+        self.send.outstanding += 1;
+        increment(&counts.posted);
+        set(&counts.posted_at[usize::from(signaled)], counts.posted.load(Relaxed));
+    }
+
+    /// Frees the places of requests whose completion has been polled.
+    pub fn retire(&mut self, wc: &ibv_wc, count: u32) {
+        let (side, counts) = match wc.opcode {
+            IBV_WC_RECV => (&mut self.receive, &self.record.rq),
+            _ => (&mut self.send, &self.record.sq),
+        };
+        side.outstanding -= count;
+        set(&counts.completed, counts.completed.load(Relaxed) + u64::from(count));
+    }
+
+    pub fn count_drops(&self, cause: Dropped, count: u32) {
+        self.record.ud_drops[cause as usize].fetch_add(count.into(), Relaxed);
+    }
+
+    fn fail_into(&mut self, state: ibv_qp_state) {
+        self.attributes.state = state;
+        set(&self.record.state, state);
+    }
+
+    /// A flush does not replace its cause.
+    fn note_error(&self, wc: &ibv_wc) {
+        let is_first = || self.record.error_status.load(Relaxed) == 0;
+        if wc.status != IBV_WC_SUCCESS && (wc.status != IBV_WC_WR_FLUSH_ERR || is_first()) {
+            set(&self.record.error_wr_id, wc.wr_id);
+            set(&self.record.error_opcode, wc.opcode);
+            set(&self.record.error_status, wc.status);
         }
     }
 

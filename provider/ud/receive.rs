@@ -46,6 +46,8 @@ struct Turn {
     /// Whether the last read found a datagram.
     is_busy: bool,
     socket_buffer: u32,
+    /// How many of the socket's own drops have been counted.
+    drops: u32,
     senders: Senders,
     /// The last sender that got an echo, and the way to it.
     way_back: Option<(IpAddr, Options)>,
@@ -58,6 +60,7 @@ impl Reader {
             buffer: buffer.map_err(|_| Errno::NO_MEMORY)?,
             is_busy: false,
             socket_buffer: socket.receive_buffer()?,
+            drops: 0,
             senders: Senders::default(),
             way_back: None,
         });
@@ -87,6 +90,11 @@ impl Reader {
         if count != 0 {
             self.had_traffic.store(true, Relaxed);
         }
+        // The socket can have been full only if there was plenty to read.
+        if let Some(Ok(drops)) = (count >= TURN / 4).then(|| self.socket.drops()) {
+            let new = drops.wrapping_sub(std::mem::replace(&mut turn.drops, drops));
+            (new != 0).then(|| engine.count_drops(self.qp_num, Dropped::Socket, new));
+        }
         count != 0
     }
 
@@ -108,6 +116,7 @@ impl Reader {
                 },
             ),
             Err(cause) => {
+                engine.count_drops(qp_num, cause, 1);
                 log!(
                     Debug,
                     "{name}: UD QP {qp_num} ({qp_num:#x}): dropped a datagram from {from}: {cause:?}"

@@ -5,7 +5,9 @@ use super::queues::{Queues, Side};
 use super::receive::LEAD;
 use super::{Engine, Listing, Region, Tables};
 use crate::hw::doorbell::Arm;
+use crate::io::records::Record;
 use crate::io::registered::Registered;
+use crate::telemetry::Telemetry;
 use rdma_core_sys::{IBV_QPS_RTS, ibv_sge, ibv_wc};
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -41,8 +43,9 @@ pub struct Rig {
 impl Rig {
     pub fn new(memory: usize, mtu: usize) -> Self {
         let engine = Engine::new("model").unwrap();
+        let listing = Telemetry::new("model", Default::default()).record().unwrap();
         let side = || Side { cq: CQ.key(), depth: DEPTH, outstanding: 0 };
-        let mut qp = Queues::new(0, 0, side(), side());
+        let mut qp = Queues::new(0, 0, side(), side(), Record::clone(&listing));
         (qp.attributes.state, qp.attributes.qkey, qp.mtu) = (IBV_QPS_RTS, QKEY, mtu);
         let mut tables = engine.tables.lock().unwrap();
         tables.cqs.attach(&*CQ, DEPTH).unwrap();

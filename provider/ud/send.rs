@@ -5,13 +5,16 @@
 
 use super::address::Route;
 use super::pacing::Verdict;
+use super::queues::Dropped;
 use super::sockets::Sockets;
 use super::wire::{self, Flow, HEADER_BYTES, Message};
 use super::{Engine, Tables};
 use crate::error::{Errno, Result};
 use crate::io::address::Address;
+use crate::io::records::Record;
 use crate::io::udp::{BATCH, Options, Outgoing};
 use crate::log::log;
+use crate::telemetry::increment;
 use rdma_core_sys::*;
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -45,12 +48,19 @@ struct Wqe {
     datagram: Range<usize>,
 }
 
+impl Wqe {
+    fn is_signaled(&self) -> bool {
+        self.flags & IBV_SEND_SIGNALED != 0
+    }
+}
+
 pub struct Sender {
     engine: Arc<Engine>,
     pub(super) sockets: Sockets,
     qp_num: u32,
     cap: ibv_qp_cap,
     signal_all: bool,
+    record: Record,
     wqes: Vec<Wqe>,
     sges: Vec<ibv_sge>,
     inline: Vec<u8>,
@@ -77,6 +87,7 @@ impl Sender {
         sockets: Sockets,
         cap: ibv_qp_cap,
         signal_all: bool,
+        record: Record,
     ) -> Self {
         Self {
             engine,
@@ -84,6 +95,7 @@ impl Sender {
             sockets,
             cap,
             signal_all,
+            record,
             wqes: Vec::new(),
             sges: Vec::new(),
             inline: Vec::new(),
@@ -114,7 +126,9 @@ impl Sender {
 
     /// Adds a send, with no target and no data yet.
     pub fn add(&mut self, wr_id: u64, flags: u32, imm: Option<u32>) -> Result<()> {
-        Errno::NO_MEMORY.unless(self.added() < self.room?)?;
+        let has_room = Errno::NO_MEMORY.unless(self.added() < self.room?);
+        has_room.inspect_err(|_| increment(&self.record.sq.refused_full))?;
+        let flags = if self.signal_all { flags | IBV_SEND_SIGNALED } else { flags };
         self.wqes.try_reserve(1)?;
         self.wqes.push(Wqe { wr_id, flags, imm, ..Wqe::default() });
         Ok(())
@@ -200,7 +214,7 @@ impl Sender {
         self.datagrams
             .try_reserve(self.wqes.len().min(BATCH) * (HEADER_BYTES + longest.unwrap_or(0)))?;
 
-        let (mut new, mut next) = (u32::try_from(added.len()).unwrap_or(0), 0);
+        let (mut new, mut next) = (added.len(), 0);
         let mut waits = 0;
         while next < self.wqes.len() {
             let (staged, stop) = self.stage(std::mem::take(&mut new), next)?;
@@ -224,12 +238,12 @@ impl Sender {
         Ok(())
     }
 
-    /// Counts `new` requests as outstanding. Then makes datagrams of those from `first` on, as far
+    /// Counts the last `new` requests as outstanding. Then makes datagrams of those from `first` on, as far
     /// as one system call can send them.
-    fn stage(&mut self, new: u32, first: usize) -> Result<(Range<usize>, Stop)> {
+    fn stage(&mut self, new: usize, first: usize) -> Result<(Range<usize>, Stop)> {
         let Tables { qps, regions, .. } = &mut *self.engine.tables.lock()?;
         let qp = qps.get_mut(&self.qp_num).ok_or(Errno::INVALID)?;
-        qp.send.outstanding += new;
+        self.wqes[self.wqes.len() - new..].iter().for_each(|wqe| qp.add_send(wqe.is_signaled()));
         match qp.attributes.state {
             IBV_QPS_RTS => self.datagrams.clear(),
             IBV_QPS_SQD => return Ok((first..first, Stop::Hold)),
@@ -301,6 +315,7 @@ impl Sender {
 
     #[cold]
     fn lost(&self, to: SocketAddr, error: Errno) {
+        self.engine.count_drops(self.qp_num, Dropped::Unsent, 1);
         let (name, qp_num) = (self.engine.name(), self.qp_num);
         log!(
             Warn,
@@ -314,7 +329,7 @@ impl Sender {
         let Tables { qps, cqs, .. } = &mut *tables;
         let Some(qp) = qps.get_mut(&self.qp_num) else { return };
         for wqe in &self.wqes[sent.clone()] {
-            let signaled = self.signal_all || wqe.flags & IBV_SEND_SIGNALED != 0;
+            let signaled = wqe.is_signaled();
             qp.finish_send(cqs, wqe.wr_id, signaled, IBV_WC_SUCCESS);
         }
         let Some(status) = failure else { return };

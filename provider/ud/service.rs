@@ -51,7 +51,7 @@ impl Service {
             for cq in tables.cqs.0.values_mut() {
                 let Some(reader) = &cq.polled else { continue };
                 if is_due && !(reader.had_traffic.swap(false, Relaxed) && cq.is_being_polled()) {
-                    self.take_back(cq);
+                    _ = self.take_back(cq);
                 }
                 is_ticking |= cq.polled.is_some();
             }
@@ -84,18 +84,21 @@ impl Service {
         let cq = tables.cqs.0.get_mut(&tables.qps.get(&reader.qp_num)?.receive.cq)?;
         (is_open && !self.is_stopped.load(Relaxed) && cq.polled.is_none() && cq.is_being_polled())
             .then(|| {
-                self.epoll.watch(&reader.socket.file, false);
+                // Even an entry that asks for no events would cost each datagram a callback.
+                self.epoll.remove(&reader.socket.file);
                 cq.polled = Some(reader);
                 cq.publish();
             })
     }
 
-    /// Watches the socket that a CQ's pollers have been reading, if there is one.
-    pub fn take_back(&self, cq: &mut Cq) {
-        if let Some(reader) = cq.polled.take() {
-            self.epoll.watch(&reader.socket.file, true);
-            cq.publish();
-        }
+    /// Watches the socket that a CQ's pollers have been reading, if there is one. If the kernel has
+    /// no memory for that, it stays theirs.
+    pub fn take_back(&self, cq: &mut Cq) -> Result<()> {
+        let Some(reader) = &cq.polled else { return Ok(()) };
+        self.epoll.add(&reader.socket.file)?;
+        cq.polled = None;
+        cq.publish();
+        Ok(())
     }
 }
 
@@ -130,7 +133,8 @@ impl Tables {
         let Some(service) = &self.service else { return };
         let cq = self.qps.get(&qp_num).and_then(|qp| self.cqs.0.get_mut(&qp.receive.cq));
         if let Some(cq) = cq.filter(|cq| cq.polled.as_deref().is_some_and(is_unwanted)) {
-            service.take_back(cq);
+            cq.polled = None;
+            cq.publish();
         }
         self.readers.retain(|_, reader| {
             is_unwanted(reader).then(|| service.epoll.remove(&reader.socket.file)).is_none()

@@ -107,8 +107,10 @@ pub struct Record<W = u64> {
     pub ud_drops: [W; 8],
 }
 
-/// Why UD drops a datagram.
-pub const UD_DROPS: &[&str] = &[];
+/// Why UD drops a datagram. The last two are the host's doing: its socket was full or the datagram
+/// came by another interface, and it refused to send one.
+pub const UD_DROPS: &[&str] =
+    &["malformed", "wrong-state", "wrong-qkey", "no-receive", "socket", "unsent"];
 
 /// A queue's counts, in one cache line.
 #[derive(Debug, Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
