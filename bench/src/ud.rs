@@ -171,11 +171,11 @@ impl End for Verbs {
 
 /// Nanoseconds for each message that reached the second end, which `answers` each or doesn't.
 fn time<E: End>([first, second]: &mut [E; 2], answers: bool, other_cpu: usize) -> f64 {
-    let is_over = AtomicBool::new(false);
-    let start = Instant::now();
-    let arrived = std::thread::scope(|scope| {
+    let (is_over, is_ready) = (AtomicBool::new(false), std::sync::Barrier::new(2));
+    std::thread::scope(|scope| {
         let receiver = scope.spawn(|| {
             threads::pin(other_cpu);
+            is_ready.wait();
             let mut arrived = 0;
             loop {
                 let (was_over, count) = (is_over.load(Relaxed), second.receive());
@@ -186,6 +186,8 @@ fn time<E: End>([first, second]: &mut [E; 2], answers: bool, other_cpu: usize) -
                 }
             }
         });
+        is_ready.wait();
+        let start = Instant::now();
         while start.elapsed() < RUN_TIME {
             for _ in 0..8 {
                 first.send();
@@ -193,9 +195,9 @@ fn time<E: End>([first, second]: &mut [E; 2], answers: bool, other_cpu: usize) -
             }
         }
         is_over.store(true, Relaxed);
-        receiver.join().expect("the second thread failed")
-    });
-    start.elapsed().as_secs_f64() * 1e9 / arrived as f64
+        let arrived = receiver.join().expect("the second thread failed");
+        start.elapsed().as_secs_f64() * 1e9 / arrived as f64
+    })
 }
 
 fn time_empty_poll(cq: &Cq) -> f64 {
