@@ -16,6 +16,21 @@ pub fn available(sh: &Shell) -> bool {
 /// Unpacks `specs`, without their dependencies, into `target/conda/NAME`, and returns that
 /// directory. It is kept for as long as the specs stay the same.
 pub fn unpack(sh: &Shell, target: &Path, name: &str, specs: &[String]) -> Result<PathBuf> {
+    create(sh, target, name, specs, &["--no-deps"])
+}
+
+/// As [`unpack`], with their dependencies: a whole environment.
+pub fn install(sh: &Shell, target: &Path, name: &str, specs: &[String]) -> Result<PathBuf> {
+    create(sh, target, name, specs, &[])
+}
+
+fn create(
+    sh: &Shell,
+    target: &Path,
+    name: &str,
+    specs: &[String],
+    options: &[&str],
+) -> Result<PathBuf> {
     let _turn = ONE_AT_A_TIME.lock();
     let root = target.join("conda");
     let prefix = root.join(name);
@@ -27,7 +42,7 @@ pub fn unpack(sh: &Shell, target: &Path, name: &str, specs: &[String]) -> Result
     ensure!(available(sh), "fetching {wanted} from conda-forge needs micromamba on PATH");
     eprintln!("Fetching from conda-forge: {wanted}");
     sh.remove_path(&prefix)?;
-    cmd!(sh, "micromamba create --quiet --yes --no-deps --root-prefix {root} --prefix {prefix}")
+    cmd!(sh, "micromamba create --quiet --yes {options...} --root-prefix {root} --prefix {prefix}")
         .args(["--override-channels", "--channel", "conda-forge"])
         .args(specs)
         .quiet()

@@ -7,6 +7,7 @@ mod demo;
 mod generations;
 mod kernel;
 mod lint;
+mod middleware;
 mod package;
 mod suite;
 mod test;

@@ -2,7 +2,7 @@
 
 use crate::archive::Archive;
 use crate::suite::{Remark, Run};
-use crate::{apt, generations, kernel, lint, package, workspace};
+use crate::{apt, generations, kernel, lint, middleware, package, workspace};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use std::fmt::{self, Display};
@@ -36,6 +36,8 @@ enum Suite {
     Lint,
     /// Every crate's tests, with real programs on the simulator
     Crates,
+    /// UCX, MPI and rdma-core's newest tests, on the simulator
+    Middleware,
     /// The one library under every rdma-core release
     Generations,
     /// The packages, the CMake build, the oldest Rust and aarch64
@@ -140,6 +142,7 @@ impl Suite {
                 let tests = cmd!(sh, "cargo test --release --workspace --no-fail-fast");
                 Ok(tests.envs(run.all.then_some(("QEDR_TEST_ALL", "1"))).run()?)
             }
+            Self::Middleware => middleware::run(sh, run),
             Self::Generations => generations::run(sh, run),
             Self::Packages => package::test(sh, run),
             Self::Vm => kernel::test(sh, run),

@@ -127,6 +127,11 @@ impl Control {
         ask!(self, Question::Live, Answer::Live(live) => live)
     }
 
+    /// The same for another process of the run.
+    pub fn live_of(&self, pid: i32) -> Result<Live, Error> {
+        ask!(self, Question::LiveOf(pid), Answer::Live(live) => live)
+    }
+
     /// Makes this process's `nth` call of a kind from now fail with `errno`, and do nothing else.
     /// The next call is number 1.
     pub fn fail_nth(&self, call: Call, nth: u32, errno: i32) -> Result<(), Error> {

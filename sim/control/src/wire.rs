@@ -14,6 +14,7 @@ pub enum Question {
     Probe(Probe),
     Find { fd: i32, handle: u32 },
     Live,
+    LiveOf(i32),
     FailNth { call: Call, nth: u32, errno: i32 },
     Disarm,
     ListeningPorts,

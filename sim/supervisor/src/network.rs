@@ -3,6 +3,7 @@
 use crate::machine::{self, ADAPTERS};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{Pid, getegid, geteuid, gethostname, sethostname};
 use qedr_model::AdapterId;
@@ -15,7 +16,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
 
-/// Holds the path of a directory with the second host's `sys`, and a link to its namespace.
+/// Holds the path of a directory with the second host's `sys` and boot id, and a link to its namespace.
 const PEER_VARIABLE: &str = "QEDR_SIM_PEER";
 const OWN_NAMESPACE: &str = "/proc/self/ns/net";
 
@@ -140,6 +141,7 @@ impl Peer {
     /// Fills `directory` with what [`become_peer`] needs, but for the sysfs, and tells `command`.
     pub fn publish(&self, directory: &Path, command: &mut Command) -> Result<()> {
         command.env(PEER_VARIABLE, directory);
+        fs::write(directory.join("boot_id"), fs::read("/proc/sys/kernel/random/uuid")?)?;
         Ok(std::os::unix::fs::symlink(self.path(), directory.join("net"))?)
     }
 }
@@ -155,10 +157,13 @@ pub fn become_peer(command: &mut Command) -> Result<()> {
     let directory = env::var_os(PEER_VARIABLE).map(PathBuf::from);
     let directory = directory.context("`peer` works only under `run --network two-hosts`")?;
     setns(File::open(directory.join("net"))?, CloneFlags::CLONE_NEWNET)?;
-    // MPI tells hosts apart by their names.
+    // MPI tells hosts apart by their names, and UCX by their boot ids.
     let mut name = std::ffi::OsString::from("peer-");
     name.push(gethostname()?);
-    unshare(CloneFlags::CLONE_NEWUTS)?;
+    unshare(CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWNS)?;
+    let (boot_id, none) = (directory.join("boot_id"), None::<&str>);
+    mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+    mount(Some(&boot_id), "/proc/sys/kernel/random/boot_id", none, MsFlags::MS_BIND, none)?;
     sethostname(name.to_string_lossy().chars().take(64).collect::<String>())?;
     command.env("SYSFS_PATH", directory.join("sys"));
     Ok(())

@@ -33,7 +33,9 @@ fn each_of_two_hosts_sees_its_own_adapter_alone() {
         assert!(!text.contains(&format!("qedr{other}")), "{text}");
         assert!(!text.contains(&format!("192.0.2.{}", other + 1)), "{text}");
     }
-    run("two-hosts", "[ $(uname -n) != $(peer uname -n) ]");
+    for identity in ["uname -n", "cat /proc/sys/kernel/random/boot_id"] {
+        run("two-hosts", &format!("[ $({identity}) != $(peer {identity}) ]"));
+    }
 }
 
 #[test]

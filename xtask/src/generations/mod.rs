@@ -71,7 +71,7 @@ pub fn run(sh: &Shell, run: &Run) -> Result<()> {
 
 /// The end of the table's last row. xtask can't link to the table: it must build before anything
 /// that bindgen needs is installed.
-fn last_known_release(sh: &Shell) -> Result<u32> {
+pub fn last_known_release(sh: &Shell) -> Result<u32> {
     let table = sh.read_file(TABLE)?;
     let end = |line: &str| {
         line.trim().strip_prefix("releases: ")?.split_once("..=")?.1.strip_suffix(',')?.parse().ok()
@@ -103,7 +103,7 @@ fn in_parallel(run: &Run, fetches: Vec<Fetch>, directory: &Path) -> Result<Vec<I
 }
 
 /// The release that a version such as `44.0-2` belongs to.
-fn release_of(version: &str) -> Result<u32> {
+pub fn release_of(version: &str) -> Result<u32> {
     let major = version.split('.').next().unwrap_or_default();
     major.parse().with_context(|| format!("{version:?} is not a version of rdma-core"))
 }

@@ -28,6 +28,7 @@ impl Kernel {
                 Answer::Found(file.and_then(|file| self.uverbs.find(file.inode, handle)))
             }
             Question::Live => Answer::Live(self.uverbs.live(pid)),
+            Question::LiveOf(other) => Answer::Live(self.uverbs.live(Pid::from_raw(other))),
             Question::FailNth { call, nth, errno } => {
                 let (spared, errno) = (Some(nth.wrapping_sub(1)), Errno::from_raw(errno));
                 self.sabotage.insert(pid, Sabotage { call, spared, errno });

@@ -9,8 +9,8 @@ use qedr_tests::Sim;
 use suite::Suite;
 
 /// Runs the suite on both providers. Ours must pass `at_least` tests, all of stock's among them,
-/// and fail only the `excused` ones, which do not skip themselves on an adapter that they don't fit.
-fn compare(sim: Sim, selection: &[String], at_least: usize, excused: &[&str]) {
+/// and fail none.
+fn compare(sim: Sim, selection: &[String], at_least: usize) {
     let suite = Suite::new("/".as_ref());
     let (ours, stock) = thread::scope(|scope| {
         let stock = scope.spawn(|| suite.run(&sim.clone().stock(), selection));
@@ -21,14 +21,12 @@ fn compare(sim: Sim, selection: &[String], at_least: usize, excused: &[&str]) {
     assert!(stock.passed.len() >= at_least / 3, "stock is no control:\n{}", stock.log);
     let lost: Vec<_> = stock.passed.difference(&ours.passed).collect();
     assert!(lost.is_empty(), "only stock passes {lost:?}:\n{log}");
-    let is_excused = |test: &&String| excused.iter().any(|name| test.ends_with(name));
-    assert_eq!(ours.failed.iter().find(|test| !is_excused(test)), None, "{log}");
+    assert!(ours.failed.is_empty(), "{:?} failed:\n{log}", ours.failed);
 }
 
-/// The excused tests reconnect with what `ibv_query_qp` says, and the kernel garbles the peer's GID.
 #[test]
 fn on_roce() {
-    compare(Sim::new(), &[], 90, &["test_mr_rereg_addr", "test_mr_rereg_pd"]);
+    compare(Sim::new(), &[], 90);
 }
 
 /// The tests left out need UD, connect their QPs by GID, or expect RoCE's handshake or its
@@ -40,5 +38,5 @@ fn on_iwarp() {
     let selection = (modules.map(|module| format!("tests.{module}")).into_iter())
         .chain(connections.map(|test| format!("tests.test_rdmacm.CMTestCase.test_rdmacm_{test}")))
         .collect::<Vec<_>>();
-    compare(Sim::new().iwarp(), &selection, 25, &[]);
+    compare(Sim::new().iwarp(), &selection, 25);
 }
