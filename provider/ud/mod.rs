@@ -35,6 +35,8 @@ use crate::error::{Errno, Result};
 use crate::io::process;
 use crate::sync::lock::{Guard, Lock};
 use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 use triomphe::Arc;
 
 /// A context's UD. Until it has a UD QP, that is only the table of regions.
@@ -42,6 +44,8 @@ pub struct Engine {
     tables: Lock<Tables>,
     /// The process that opened the context.
     pid: u32,
+    /// Whether the last wait for the tables ran out.
+    is_overdue: AtomicBool,
     name: [u8; 64],
 }
 
@@ -59,7 +63,12 @@ impl Engine {
     pub fn new(device: &str) -> Result<Arc<Self>> {
         let mut name = [0; 64];
         name.iter_mut().zip(device.bytes()).for_each(|(place, byte)| *place = byte);
-        let engine = Self { tables: Lock::new(Tables::default()), pid: process::id(), name };
+        let engine = Self {
+            tables: Lock::new(Tables::default()),
+            pid: process::id(),
+            is_overdue: false.into(),
+            name,
+        };
         Arc::try_new(engine).map_err(|_| Errno::NO_MEMORY)
     }
 
@@ -68,13 +77,20 @@ impl Engine {
         std::str::from_utf8(&self.name).unwrap_or_default().trim_end_matches('\0')
     }
 
-    /// The tables, for a control verb. In a forked child their holder may be a thread that is gone.
+    /// The tables, for a control verb. Their holder may be a thread that is gone: one that was
+    /// cancelled asynchronously, or the parent's in a forked child. It is waited for only once.
     fn control(&self) -> Result<Guard<'_, Tables>> {
-        match self.tables.try_lock() {
-            Some(tables) => Ok(tables),
-            None if process::id() == self.pid => self.tables.lock(),
-            None => self.tables.lock_within(pacing::PATIENCE),
+        if let Some(tables) = self.tables.try_lock() {
+            return Ok(tables);
         }
+        let patience = match self.is_overdue.load(Relaxed) {
+            true => Duration::from_millis(1),
+            false if process::id() == self.pid => Duration::from_secs(5),
+            false => pacing::PATIENCE,
+        };
+        let tables = self.tables.lock_within(patience);
+        self.is_overdue.store(matches!(tables, Err(Errno::BUSY)), Relaxed);
+        tables
     }
 
     #[cold]
