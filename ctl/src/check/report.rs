@@ -158,7 +158,7 @@ impl CheckReport {
         for Latency { request, ours_us, stock_us } in &self.verdict.latency {
             write!(f, "  {request:<34}{ours_us:>9.2}")?;
             match stock_us {
-                Some(stock_us) => writeln!(f, "{stock_us:>9.2}{:>9.2}", ours_us / stock_us),
+                Some(stock_us) => writeln!(f, " {stock_us:>8.2} {:>8.2}", ours_us / stock_us),
                 None => writeln!(f),
             }?;
         }
@@ -177,7 +177,7 @@ impl CheckReport {
         let mut line = |title: String, figure: fn(Throughput) -> f64| {
             let [ours, stock, coalesced] = [ours, stock, coalesced]
                 .map(|run| run.map(|run| format!("{:.2}", figure(run))).unwrap_or_default());
-            writeln!(f, "  {title:<34}{ours:>9}{stock:>9}{coalesced:>11}")
+            writeln!(f, "  {title:<34}{ours:>9} {stock:>8} {coalesced:>10}")
         };
         let [small, large] = [SMALL, LARGE].map(|size| Bytes(size as u64));
         line(format!("{small}, thousands a second"), |run| run.messages_per_second / 1e3)?;
