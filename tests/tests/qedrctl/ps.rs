@@ -225,3 +225,22 @@ fn a_real_device_node_is_traced_to_its_adapter() {
         exec 3< infiniband/uverbs7; qedrctl ps $$"#;
     Machine::new().shell(script).exited(0).said("qedr1: served by another provider");
 }
+
+#[test]
+fn uds_drops_are_counted_by_cause() {
+    Sim::new().options(["--network", "private"]).run(|| {
+        let node = qedr_tests::Node::open(0, &Setup::default());
+        let (qp, _) =
+            qedr_verbs::QpSpec::ud(&node.pd, &node.send_cq, cap(4, 1, 0)).create().unwrap();
+        qp.start_ud(1).unwrap();
+        qp.post_recv(&[qedr_verbs::RecvWr::new(0, [node.buffer.sge(0..256)])]).unwrap();
+        let ah = node.pd.create_ah(0, node.context.query_gid(1, 0).unwrap()).unwrap();
+        let send = qedr_verbs::SendWr::new(0, Op::Send, [node.buffer.sge(0..8)]);
+        qp.post_send(&[send.to(ah.qp(qp.number(), 2))]).unwrap();
+        let has_dropped = |entry: &Value| !problems(entry, "ud-drops").is_empty();
+        let entry = wait_for("the drop", || Some(own_entry()).filter(has_dropped));
+        has_one(&entry, "ud-drops", "has dropped datagrams: wrong-qkey 1.");
+        has_one(&entry, "unpolled-cq", "that nobody has polled");
+        assert!(problems(&entry, "stuck-sends").is_empty());
+    });
+}
