@@ -59,15 +59,17 @@ fn nft(command: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// The losses are not random: UCX doubles its wait after each, so a run of them could take any time.
+/// UCX must keep its resend timer running, as docs/mpi.md explains. Nor may it double its wait after
+/// each loss, or a run of them could take any time.
 fn with_loss(prefix: PathBuf) {
-    sim("private").run(|| {
+    sim("private").env("UCX_UD_TIMER_BACKOFF", "1").env("UCX_ADAPTIVE_PROGRESS", "n").run(|| {
         nft(
             "add table inet loss; add chain inet loss input { type filter hook input priority 0; }",
         );
-        nft("add rule inet loss input meta l4proto udp numgen inc mod 10 { 0, 3, 7 } counter drop");
-        check_data(prefix, 10, "");
-        assert!(!nft("list ruleset").contains("packets 0 "), "nothing was lost");
+        nft("add rule inet loss input meta l4proto udp numgen random mod 10 lt 3 counter drop");
+        while nft("list ruleset").contains("packets 0 ") {
+            check_data(prefix.clone(), 10, "");
+        }
     });
 }
 
