@@ -176,3 +176,18 @@ fn an_empty_poll_takes_no_lock() {
         assert_eq!(cq.poll_ex(1), Ok(vec![]));
     });
 }
+
+/// The destroyed QP's purge waits for the poll to end, and holds up no other QP.
+#[test]
+fn a_qp_is_replaced_in_the_middle_of_a_poll() {
+    Sim::new().run(|| {
+        let pair = connect(Transport::Rc);
+        let old = pair.sibling();
+        old.a.post(&[old.write(1, 8)]);
+        let poll = wait_for("the write", || extended(&pair.a.send_cq).start_poll().unwrap());
+        drop(old);
+        let new = pair.sibling();
+        drop(poll);
+        new.check_traffic(2);
+    });
+}
