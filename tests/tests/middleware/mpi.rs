@@ -107,10 +107,10 @@ tests! {
     conda_mpich_on_two_hosts: sim("two-hosts"), Mpi::mpich().check_as(&format!("-n 2 PROGRAM : -n 2 {} peer PROGRAM", built("qedr-sim").display()));
 }
 
-/// Over libfabric, as stock libqedr can't run UCX. The page is its one CQ's spare entries.
+/// Over libfabric, as stock libqedr can't run UCX.
 #[test]
 #[ignore = "run by cargo xtask test middleware"]
-fn a_rank_of_conda_mpich_pins_at_most_a_page_more_than_with_stock() {
+fn a_rank_of_conda_mpich_pins_no_more_than_with_stock() {
     let pinned = || {
         let (mpi, file) = (Mpi::mpich(), tempfile::NamedTempFile::new().unwrap());
         let line = format!("{} {MPICH_ON_LIBFABRIC} -n 2", mpi.launcher);
@@ -131,5 +131,5 @@ fn a_rank_of_conda_mpich_pins_at_most_a_page_more_than_with_stock() {
     let [ours, stock] =
         [roce(), roce().provider(qedr_tests::Provider::File(stock))].map(|sim| sim.output(pinned));
     println!("a rank pins {} KiB with ours, and {} KiB with stock", ours >> 10, stock >> 10);
-    assert!(0 < ours && ours <= stock + 4096);
+    assert!(0 < ours && ours <= stock);
 }
