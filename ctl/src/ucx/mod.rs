@@ -21,8 +21,9 @@ pub struct Setting {
 
 /// From about 90 endpoints UCX would move messages from RC to UD, which here is software. The
 /// first two keep them on RC. Without the third, recent releases fence with a read under an
-/// invalid rkey, which hangs.
-pub const SETTINGS: [Setting; 3] = [
+/// invalid rkey, which hangs. Without the fourth, UCX stops UD's resend timer on an interface that
+/// it takes for idle, so that a lost handshake is never sent again.
+pub const SETTINGS: [Setting; 4] = [
     Setting {
         name: "UCX_RC_MAX_NUM_EPS",
         value: "inf",
@@ -36,6 +37,7 @@ pub const SETTINGS: [Setting; 3] = [
         narrower: &[],
     },
     Setting { name: "UCX_FENCE_MODE", value: "weak", broader: &[], narrower: &[] },
+    Setting { name: "UCX_ADAPTIVE_PROGRESS", value: "n", broader: &[], narrower: &[] },
 ];
 
 impl Setting {

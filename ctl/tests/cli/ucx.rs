@@ -8,6 +8,7 @@ const CONF: &str = "etc/ucx/ucx.conf";
 const RC: &str = "UCX_RC_MAX_NUM_EPS=inf ; added by qedrctl\n";
 const UD: &str = "UCX_UD_VERBS_MAX_NUM_EPS=1 ; added by qedrctl\n";
 const FENCE: &str = "UCX_FENCE_MODE=weak ; added by qedrctl\n";
+const PROGRESS: &str = "UCX_ADAPTIVE_PROGRESS=n ; added by qedrctl\n";
 const SEPARATOR: &str = "[] ; added by qedrctl\n";
 const MELLANOX: &str = "v000015B3d00001017";
 
@@ -20,7 +21,7 @@ fn with_adapter() -> System {
 #[test]
 fn a_missing_file_or_directory_is_made_and_removed_again() {
     let system = with_adapter();
-    let has_all = |_: &str| assert_eq!(system.read(CONF).lines().count(), 3);
+    let has_all = |_: &str| assert_eq!(system.read(CONF).lines().count(), 4);
     system.round_trip(has_all);
     fs::create_dir(system.path("etc/ucx")).unwrap();
     system.round_trip(has_all);
@@ -31,15 +32,15 @@ fn a_missing_file_or_directory_is_made_and_removed_again() {
 #[test]
 fn only_what_the_administrator_has_not_set_is_added() {
     let cases: [(&str, &[&str]); 9] = [
-        ("UCX_TLS=rc", &[RC, UD, FENCE]),
-        ("# UCX_FENCE_MODE=strong\r\n;UCX_MAX_NUM_EPS=4\r\n", &[RC, UD, FENCE]),
-        ("[Site]\r\nUCX_FENCE_MODE = strong\r\n", &[RC, UD]),
-        ("UCX_RC_VERBS_MAX_NUM_EPS: 64\n", &[UD, FENCE]),
-        ("UCX_UD_MAX_NUM_EPS=9\nUCX_FENCE_MODE=weak\n", &[RC]),
-        ("UCX_IB_MAX_NUM_EPS=9\nUCX_FENCE_MODE=auto", &[]),
-        ("[Arm]\nCPU model=Grace\nUCX_FENCE_MODE=strong\n", &[RC, UD, FENCE]),
-        ("UCX_TLS=rc\n  UCX_FENCE_MODE=strong\n", &[RC, UD, FENCE, SEPARATOR]),
-        ("\n  UCX_FENCE_MODE=strong\n", &[RC, UD, SEPARATOR]),
+        ("UCX_TLS=rc", &[RC, UD, FENCE, PROGRESS]),
+        ("# UCX_FENCE_MODE=strong\r\n;UCX_MAX_NUM_EPS=4\r\n", &[RC, UD, FENCE, PROGRESS]),
+        ("[Site]\r\nUCX_FENCE_MODE = strong\r\n", &[RC, UD, PROGRESS]),
+        ("UCX_RC_VERBS_MAX_NUM_EPS: 64\n", &[UD, FENCE, PROGRESS]),
+        ("UCX_UD_MAX_NUM_EPS=9\nUCX_FENCE_MODE=weak\n", &[RC, PROGRESS]),
+        ("UCX_IB_MAX_NUM_EPS=9\nUCX_ADAPTIVE_PROGRESS=y\nUCX_FENCE_MODE=auto", &[]),
+        ("[Arm]\nCPU model=Grace\nUCX_FENCE_MODE=strong\n", &[RC, UD, FENCE, PROGRESS]),
+        ("UCX_TLS=rc\n  UCX_FENCE_MODE=strong\n", &[RC, UD, FENCE, PROGRESS, SEPARATOR]),
+        ("\n  UCX_FENCE_MODE=strong\n", &[RC, UD, PROGRESS, SEPARATOR]),
     ];
     for ((saved, added), mark) in cases.into_iter().flat_map(|c| [(c, ""), (c, "\u{feff}")]) {
         let system = with_adapter();
@@ -58,7 +59,8 @@ fn edits_made_while_enabled_are_kept() {
     system.ctl("enable");
     assert!(!system.read(CONF).contains("weak"));
     system.ctl("disable");
-    assert_eq!(system.read(CONF), edited[edited.find("UCX_FENCE").unwrap()..]);
+    let changed = edited.split_inclusive('\n').find(|line| line.contains("strong")).unwrap();
+    assert_eq!(system.read(CONF), format!("{changed}UCX_TLS=rc"));
 
     fs::remove_dir_all(system.path("etc/ucx")).unwrap();
     system.ctl("enable");

@@ -59,10 +59,9 @@ fn nft(command: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// UCX must keep its resend timer running, as docs/mpi.md explains. Nor may it double its wait after
-/// each loss, or a run of them could take any time.
+/// UCX may not double its wait after each loss, or a run of them could take any time.
 fn with_loss(prefix: PathBuf) {
-    sim("private").env("UCX_UD_TIMER_BACKOFF", "1").env("UCX_ADAPTIVE_PROGRESS", "n").run(|| {
+    sim("private").env("UCX_UD_TIMER_BACKOFF", "1").run(|| {
         nft(
             "add table inet loss; add chain inet loss input { type filter hook input priority 0; }",
         );
