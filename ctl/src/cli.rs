@@ -53,7 +53,8 @@ pub enum Command {
     /// Print shell commands that switch one job to qedr-rs
     ///
     /// Use it as: eval "$(qedrctl env)". It works under any libibverbs, needs no root, and includes
-    /// the settings that UCX needs, but none that you or the administrator have set.
+    /// the settings that UCX and Open MPI need. It replaces none of these that you have exported,
+    /// nor any that the administrator has given UCX.
     Env,
     /// Test qedr-rs on your adapters, beside stock libqedr
     ///

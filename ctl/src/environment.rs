@@ -21,6 +21,15 @@ use std::{env, fs};
 const DRIVER_SEPARATORS: [char; 2] = [':', ';'];
 /// Old releases of UCX, such as 1.13, would warn in every process that they have no fence mode.
 const QUIET_UCX: (&str, &str) = ("UCX_WARN_UNUSED_ENV_VARS", "n");
+/// The names of Open MPI's list of the libfabric providers to pass over.
+const OPEN_MPI_EXCLUDES: [&str; 3] = [
+    "OMPI_MCA_opal_common_ofi_provider_exclude",
+    "OMPI_MCA_btl_ofi_provider_exclude",
+    "OMPI_MCA_mtl_ofi_provider_exclude",
+];
+/// Open MPI's own list, and rxd over verbs. Open MPI 5 takes that for one-sided operations once a
+/// device has UD, and then hangs in `MPI_Accumulate`, as it does with rxd over plain UDP.
+const EXCLUDED_PROVIDERS: &str = "shm,sockets,tcp,udp,rstream,usnic,net,verbs;ofi_rxd";
 
 /// The variables to export.
 #[derive(Debug, Serialize)]
@@ -64,6 +73,11 @@ pub fn for_a_job() -> Result<Environment> {
     }
     let (quiet, value) = QUIET_UCX;
     variables.insert(quiet, env::var(quiet).unwrap_or(value.into()));
+
+    let is_users = |name: &&str| env::var_os(name).is_some_and(|list| list != EXCLUDED_PROVIDERS);
+    if !OPEN_MPI_EXCLUDES.iter().any(is_users) {
+        variables.insert(OPEN_MPI_EXCLUDES[0], EXCLUDED_PROVIDERS.into());
+    }
     Ok(Environment { variables })
 }
 

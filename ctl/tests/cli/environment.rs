@@ -35,3 +35,13 @@ fn the_users_own_variables_are_kept() {
     let script = "echo ${RDMAV_DRIVERS##*/} $UCX_FENCE_MODE ${UCX_RC_MAX_NUM_EPS-unset}";
     assert_eq!(job(home.path(), "bin", &own, script).stdout, "libqedr_rs:qedr:siw strong unset\n");
 }
+
+#[test]
+fn open_mpi_passes_rxd_over_unless_the_user_has_a_list() {
+    let home = tempfile::tempdir().unwrap();
+    let script = r#"echo "${OMPI_MCA_opal_common_ofi_provider_exclude-unset}""#;
+    let list = |own: &[(&str, &str)]| job(home.path(), "bin", own, script).stdout;
+    assert!(list(&[]).ends_with(",verbs;ofi_rxd\n"));
+    assert_eq!(list(&[("OMPI_MCA_opal_common_ofi_provider_exclude", "shm")]), "shm\n");
+    assert_eq!(list(&[("OMPI_MCA_mtl_ofi_provider_exclude", "shm")]), "unset\n");
+}

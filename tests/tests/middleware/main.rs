@@ -22,10 +22,10 @@ fn fetched(name: &str) -> PathBuf {
         .join(name)
 }
 
-/// A simulator on a network of its own, whose programs have the settings that `qedrctl` gives UCX.
+/// A simulator on a network of its own, whose programs have the settings of `qedrctl env`.
 fn sim(network: &str) -> Sim {
-    // Only UCX's: the simulator chooses the provider itself.
-    let script = r#"eval "$("$0" env | grep UCX_)" && exec "$@""#;
+    // The simulator chooses the provider itself.
+    let script = r#"eval "$("$0" env | grep -v RDMAV_DRIVERS)" && exec "$@""#;
     let wrapper = ["sh".into(), "-c".into(), script.into(), built("qedrctl")];
     let sim = Sim::new().options(["--network", network]).under(wrapper);
     sim.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))

@@ -60,10 +60,10 @@ impl Mpi {
         self.check_as(&format!("{options} -n 4 PROGRAM"));
     }
 
-    /// Open MPI 5 has no one-sided operations over libfabric's RC, so they take `btl`.
-    fn check_with_btl(&self, btl: &str) {
-        let options = format!("{OPEN_MPI_ON_LIBFABRIC} --mca osc rdma --mca btl self,{btl}");
-        self.run(&format!("{options} -n 4 PROGRAM")).carried(4 * 3, VALUES * 8);
+    /// Open MPI 5 has no one-sided operations over libfabric's RC, so they take TCP.
+    fn check_with_tcp(&self, options: &str) {
+        self.run(&format!("{options} --mca btl_tcp_if_include lo -n 4 PROGRAM"))
+            .carried(4 * 3, VALUES * 8);
     }
 
     /// The adapters must have carried all that left a rank.
@@ -99,8 +99,9 @@ tests! {
     open_mpi_4_on_libfabric: roce(), Mpi::open_mpi_4().check(&format!("{OPEN_MPI_ON_LIBFABRIC} --mca btl self --mca osc pt2pt"));
     open_mpi_4_on_iwarp: roce().iwarp(), Mpi::open_mpi_4().check(&format!("{OPEN_MPI_ON_LIBFABRIC} --mca btl self --mca osc pt2pt"));
     conda_open_mpi_5_on_ucx: roce(), Mpi::open_mpi_5().check(OPEN_MPI_ON_UCX);
-    conda_open_mpi_5_on_libfabric: roce(), Mpi::open_mpi_5().check_with_btl("ofi --mca osc_rdma_acc_use_amo 0");
-    conda_open_mpi_5_on_iwarp: roce().iwarp(), Mpi::open_mpi_5().check_with_btl("tcp --mca btl_tcp_if_include lo --mca mtl_ofi_tag_mode ofi_tag_1");
+    conda_open_mpi_5_on_libfabric: roce(), Mpi::open_mpi_5().check_with_tcp(&format!("{OPEN_MPI_ON_LIBFABRIC} --mca osc rdma --mca btl ^sm,ofi"));
+    conda_open_mpi_5_with_no_options: roce(), Mpi::open_mpi_5().check_with_tcp("--mca btl ^sm");
+    conda_open_mpi_5_on_iwarp: roce().iwarp(), Mpi::open_mpi_5().check_with_tcp(&format!("{OPEN_MPI_ON_LIBFABRIC} --mca osc rdma --mca btl ^sm,ofi --mca mtl_ofi_tag_mode ofi_tag_1"));
     conda_mpich_on_ucx: roce(), Mpi::mpich().check("");
     conda_mpich_on_libfabric: roce(), Mpi::mpich().check(MPICH_ON_LIBFABRIC);
     conda_mpich_on_iwarp: roce().iwarp(), Mpi::mpich().check(&format!("{MPICH_ON_LIBFABRIC} -genv MPIR_CVAR_CH4_OFI_ENABLE_DATA 0"));
