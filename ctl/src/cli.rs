@@ -44,6 +44,7 @@ pub enum Command {
     ///
     /// If all of this machine's RDMA adapters are FastLinQ, it also puts the settings that UCX
     /// needs into /etc/ucx/ucx.conf, but none that the file already has a value for.
+    /// Where Open MPI is installed, it likewise adds one setting to openmpi-mca-params.conf.
     Enable(SwitchOptions),
     /// Go back to stock libqedr (needs root)
     ///

@@ -2,6 +2,7 @@
 
 use crate::files::bytes;
 use crate::library::{Library, Provider, with_suffix};
+use crate::open_mpi::{self, EXCLUDED_PROVIDERS};
 use crate::output::{Exit, Report};
 use crate::site::Site;
 use crate::tree::Tree;
@@ -21,15 +22,6 @@ use std::{env, fs};
 const DRIVER_SEPARATORS: [char; 2] = [':', ';'];
 /// Old releases of UCX, such as 1.13, would warn in every process that they have no fence mode.
 const QUIET_UCX: (&str, &str) = ("UCX_WARN_UNUSED_ENV_VARS", "n");
-/// The names of Open MPI's list of the libfabric providers to pass over.
-const OPEN_MPI_EXCLUDES: [&str; 3] = [
-    "OMPI_MCA_opal_common_ofi_provider_exclude",
-    "OMPI_MCA_btl_ofi_provider_exclude",
-    "OMPI_MCA_mtl_ofi_provider_exclude",
-];
-/// Open MPI's own list, and rxd over verbs. Open MPI 5 takes that for one-sided operations once a
-/// device has UD, and then hangs in `MPI_Accumulate`, as it does with rxd over plain UDP.
-const EXCLUDED_PROVIDERS: &str = "shm,sockets,tcp,udp,rstream,usnic,net,verbs;ofi_rxd";
 
 /// The variables to export.
 #[derive(Debug, Serialize)]
@@ -75,8 +67,8 @@ pub fn for_a_job() -> Result<Environment> {
     variables.insert(quiet, env::var(quiet).unwrap_or(value.into()));
 
     let is_users = |name: &&str| env::var_os(name).is_some_and(|list| list != EXCLUDED_PROVIDERS);
-    if !OPEN_MPI_EXCLUDES.iter().any(is_users) {
-        variables.insert(OPEN_MPI_EXCLUDES[0], EXCLUDED_PROVIDERS.into());
+    if !open_mpi::VARIABLES.iter().any(is_users) {
+        variables.insert(open_mpi::VARIABLES[0], EXCLUDED_PROVIDERS.into());
     }
     Ok(Environment { variables })
 }

@@ -13,6 +13,7 @@ mod library;
 mod loaded;
 mod manual;
 mod metrics;
+mod open_mpi;
 mod output;
 mod ps;
 mod site;

@@ -70,6 +70,8 @@ fn man_page(command: &Command) -> Result<Vec<u8>> {
     rest.text([roman("Names the providers that libibverbs loads; its last line comes first.")]);
     rest.control("TP", []).text([bold("/etc/ucx/ucx.conf")]);
     rest.text([roman("UCX's settings.")]);
+    rest.control("TP", []).text([bold("/etc/openmpi*/openmpi-mca-params.conf")]);
+    rest.text([roman("Open MPI's settings.")]);
     rest.control("SH", ["SEE ALSO"]);
     rest.text([bold("qedrctl"), roman("(8), "), bold("ibv_devinfo"), roman("(1)")]);
     rest.to_writer(&mut page)?;

@@ -5,7 +5,7 @@ use crate::tree::Tree;
 use anyhow::{Context, Result};
 use std::path::{self, Path, PathBuf};
 
-/// One installation of rdma-core, and of the UCX that goes with it.
+/// One installation of rdma-core, and of the UCX and Open MPI that go with it.
 #[derive(Debug)]
 pub struct Site {
     pub tree: Tree,
@@ -55,7 +55,8 @@ impl Site {
         }
     }
 
-    fn etc(&self) -> PathBuf {
+    /// Where its configuration is.
+    pub fn etc(&self) -> PathBuf {
         self.prefix.as_deref().unwrap_or(Path::new("/")).join("etc")
     }
 }

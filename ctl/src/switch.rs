@@ -8,7 +8,7 @@ use crate::library::{Library, Provider};
 use crate::output::{Exit, Report};
 use crate::site::Site;
 use crate::system::System;
-use crate::{adapter, ucx};
+use crate::{adapter, open_mpi, ucx};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::process::geteuid;
@@ -25,22 +25,31 @@ pub struct Switched {
     enabled: bool,
     changed: Vec<String>,
     warnings: Vec<String>,
-    /// The provider was switched, but UCX's file could not be changed.
+    /// The provider was switched, but UCX's or Open MPI's file could not be changed.
     #[serde(skip)]
     is_partial: bool,
 }
 
-/// Has libibverbs load our provider ahead of stock, and gives UCX the settings that it needs.
+/// Has libibverbs load our provider ahead of stock, and gives UCX and Open MPI their settings.
 pub fn enable(options: &SwitchOptions) -> Result<Switched> {
     let site = Site::new(options.root.as_deref(), options.prefix.as_deref())?;
+    let mut report = Switched { enabled: true, ..Switched::default() };
     let Some(lock) = lock(&site, &site.verbs_directory()).map_err(explain)? else {
+        if site.prefix.is_some() && !open_mpi::files(&site).is_empty() {
+            if let Some(lock) = lock_without_verbs(&site)? {
+                let note = "that prefix has no rdma-core of its own, so only its Open MPI is set \
+                            up; enable the rdma-core that it uses too";
+                report.warnings.push(note.into());
+                report.edit_open_mpi(&site, &lock, open_mpi::add);
+                return Ok(report);
+            }
+        }
         let cure = match site.prefix {
             Some(_) => "that prefix has no rdma-core of its own, so its programs use another",
             None => "install rdma-core's providers (ibverbs-providers or libibverbs) first",
         };
         bail!("there is no {}: {cure}", site.tree.outside(&site.verbs_directory()).display());
     };
-    let mut report = Switched { enabled: true, ..Switched::default() };
     let driver = driver_name(&site, &mut report.warnings)?;
     if site.tree.is_live() && site.prefix.is_none() {
         let declined = System::examine().rdma_core.refusal();
@@ -59,6 +68,8 @@ pub fn enable(options: &SwitchOptions) -> Result<Switched> {
         // The driver may just not be loaded yet, so settings that are there stay.
         report.edit_ucx(&site, &lock, |file| Change::to(file.content.clone()));
     }
+    // Whatever the adapters are, since rxd hangs over any transport.
+    report.edit_open_mpi(&site, &lock, open_mpi::add);
     Ok(report)
 }
 
@@ -72,12 +83,21 @@ pub fn disable(options: &SwitchOptions) -> Result<Switched> {
     } else {
         let directory = site.tree.outside(&site.verbs_directory());
         report.warnings.push(format!("there is no {}", directory.display()));
-        held = lock(&site, &site.ucx_directory()).map_err(explain)?;
+        held = lock_without_verbs(&site)?;
     }
     if let Some(lock) = &held {
         report.edit_ucx(&site, lock, ucx::edit::remove);
+        report.edit_open_mpi(&site, lock, open_mpi::remove);
     }
     Ok(report)
+}
+
+/// Locks the first of UCX's and Open MPI's directories that there is.
+fn lock_without_verbs(site: &Site) -> Result<Option<Lock>> {
+    let (ucx, files) = (site.ucx_directory(), open_mpi::files(site));
+    let mut directories =
+        [ucx.as_path()].into_iter().chain(files.iter().filter_map(|f| f.parent()));
+    directories.find_map(|name| lock(site, name).transpose()).transpose().map_err(explain)
 }
 
 /// Locks the directory `name`, if there is one and we may write to it.
@@ -153,13 +173,29 @@ impl Switched {
         Ok(())
     }
 
-    /// A failure here is no error, because the provider has been switched and that must be said.
     fn edit_ucx(&mut self, site: &Site, lock: &Lock, edit: impl Fn(&File) -> Change) {
-        match ucx::read(site).and_then(|file| lock.replace([(&file, edit(&file))])) {
+        self.edit_settings("UCX", ucx::read(site), lock, edit);
+    }
+
+    fn edit_open_mpi(&mut self, site: &Site, lock: &Lock, edit: fn(&File) -> Change) {
+        for name in open_mpi::files(site) {
+            self.edit_settings("Open MPI", File::read(&site.tree, &name), lock, edit);
+        }
+    }
+
+    /// A failure here is no error, because the provider has been switched and that must be said.
+    fn edit_settings(
+        &mut self,
+        owner: &str,
+        file: Result<File>,
+        lock: &Lock,
+        edit: impl Fn(&File) -> Change,
+    ) {
+        match file.and_then(|file| lock.replace([(&file, edit(&file))])) {
             Ok(changed) => self.changed.extend(changed),
             Err(error) => {
                 self.is_partial = true;
-                self.warnings.push(format!("UCX's settings were left as they are: {error:#}"));
+                self.warnings.push(format!("{owner}'s settings were left as they are: {error:#}"));
             }
         }
     }

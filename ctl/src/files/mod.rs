@@ -1,5 +1,6 @@
 //! Configuration files: where they really are, and what they hold.
 
+pub mod marked;
 pub mod store;
 
 use crate::tree::Tree;

@@ -2,10 +2,10 @@
 
 use super::{Served, prefixes};
 use crate::adapter::{self, Protocol};
-use crate::files::bytes;
+use crate::files::{File, bytes};
 use crate::library::libdirs;
 use crate::site::Site;
-use crate::{config, environment, firmware, sysfs, ucx};
+use crate::{config, environment, firmware, open_mpi, sysfs, ucx};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -29,6 +29,7 @@ pub fn find(adapters: &[Served], system: &Site, is_enabled: bool) -> Vec<Warning
     warnings.extend(adapters.iter().filter_map(vlan_priority));
     if adapters.iter().any(is_roce) {
         warnings.extend([system].into_iter().chain(&prefixes).filter_map(ucx_settings));
+        warnings.extend([system].into_iter().chain(&prefixes).filter_map(open_mpi_settings));
     }
     if is_enabled {
         warnings.extend(prefixes.iter().filter_map(own_libibverbs));
@@ -124,6 +125,31 @@ fn ucx_settings(site: &Site) -> Option<Warning> {
         } else {
             per_job.into()
         },
+    })
+}
+
+fn open_mpi_settings(site: &Site) -> Option<Warning> {
+    let prefix = site.prefix.as_deref().unwrap_or(Path::new("/usr"));
+    // Open MPI 5's library, and where RHEL keeps it.
+    let names = ["libopen-pal.so.80", "openmpi/lib/libopen-pal.so.80"];
+    let has_library = |libdir: &&PathBuf| names.iter().any(|name| libdir.join(name).exists());
+    libdirs(&site.tree, prefix).iter().find(has_library)?;
+
+    let has_list = |name: &PathBuf| {
+        File::read(&site.tree, name).is_ok_and(|file| open_mpi::is_in_file(bytes(&file.content)))
+    };
+    let personal =
+        env::var_os("HOME").map(|home| Path::new(&home).join(".openmpi/mca-params.conf"));
+    let is_users = open_mpi::VARIABLES.iter().any(|name| env::var_os(name).is_some())
+        || personal.iter().any(has_list);
+    let lacking = open_mpi::files(site).into_iter().find(|name| !has_list(name))?;
+    (!is_users).then(|| Warning {
+        kind: "open-mpi-settings",
+        problem: format!(
+            "{} does not exclude libfabric's rxd, so Open MPI 5 can hang in MPI_Accumulate",
+            lacking.display()
+        ),
+        cure: format!("{}, or run eval \"$(qedrctl env)\" in each job", site.how_to_enable()),
     })
 }
 

@@ -1,93 +1,53 @@
 //! What `enable` and `disable` do to the text of `ucx.conf`.
 //!
-//! Our lines go at the top. There no section's filter hides them, and whatever the administrator
-//! writes later overrides them. Each ends in a comment that says how to take it out again, and
-//! one whose value has been edited is the administrator's from then on.
+//! Our lines go at the top, where no section's filter hides them.
 
-use super::SETTINGS;
-use super::syntax::{split_mark, statements};
-use crate::config::syntax::lines;
+use super::syntax::statements;
+use super::{SETTINGS, Setting};
 use crate::files::File;
-use crate::files::bytes;
+use crate::files::marked::Marked;
 use crate::files::store::Change;
 
 /// A section with no name. It keeps an indented line from continuing our last value.
 const SEPARATOR: &str = "[]";
 
-/// What had to be made for our lines.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Made {
-    Lines,
-    File,
-    Directory,
-}
-
-impl Made {
-    fn line(self, statement: &str) -> String {
-        let with = match self {
-            Self::Lines => "",
-            Self::File => ", with this file",
-            Self::Directory => ", with this file and its directory",
-        };
-        format!("{statement} ; added by qedrctl{with}\n")
-    }
-}
-
 /// Adds each setting for which `file` has no value of the administrator's.
 pub fn add(file: &File) -> Change {
-    let (own, made) = split(bytes(&file.content));
-    let made = match (&file.content, file.real_path.parent()) {
-        (Some(_), _) => made,
-        (None, Some(directory)) if directory.exists() => Made::File,
-        (None, _) => Made::Directory,
-    };
-    let missing = SETTINGS.iter().filter(|setting| !setting.is_in_file(&own));
-    let mut ours: Vec<_> = missing.map(|s| made.line(&format!("{}={}", s.name, s.value))).collect();
-    let has_indents = statements(&own).any(|line| line[0].is_ascii_whitespace());
-    if has_indents && !ours.is_empty() {
-        ours.push(made.line(SEPARATOR));
-    }
-    let (mark, rest) = split_mark(&own);
-    Change::Write([mark, ours.concat().as_bytes(), rest].concat())
+    marked().add(file, |own| {
+        let mut ours: Vec<_> = SETTINGS.iter().filter(|s| !s.is_in_file(own)).map(assign).collect();
+        let has_indents = statements(own).any(|line| line[0].is_ascii_whitespace());
+        if has_indents && !ours.is_empty() {
+            ours.push(SEPARATOR.into());
+        }
+        ours
+    })
 }
 
 /// Undoes [`add`].
 pub fn remove(file: &File) -> Change {
-    let Some(text) = &file.content else { return Change::Remove };
-    match split(text) {
-        (own, Made::File) if own.is_empty() => Change::Remove,
-        (own, Made::Directory) if own.is_empty() => Change::RemoveWithDirectory,
-        (own, _) => Change::Write(own),
-    }
+    marked().remove(file)
 }
 
 /// Whether `text` has any of our lines.
 pub fn has_added_lines(text: &[u8]) -> bool {
-    split(text).0 != text
+    marked().is_in(text)
 }
 
-/// `text` without our lines, and what they say was made for them.
-fn split(text: &[u8]) -> (Vec<u8>, Made) {
-    let settings = SETTINGS.iter().map(|setting| format!("{}={}", setting.name, setting.value));
-    let forms = |statement: String| {
-        [Made::Lines, Made::File, Made::Directory].map(|made| (made.line(&statement), made))
-    };
-    let ours: Vec<_> = settings.chain([SEPARATOR.to_owned()]).flat_map(forms).collect();
-
-    let (mark, rest) = split_mark(text);
-    let (mut own, mut most) = (mark.to_vec(), Made::Lines);
-    for line in lines(rest) {
-        match ours.iter().find(|(form, _)| form.as_bytes().trim_ascii() == line.trim_ascii()) {
-            Some(&(_, made)) => most = most.max(made),
-            None => own.extend(line),
-        }
+fn marked() -> Marked {
+    Marked {
+        statements: SETTINGS.iter().map(assign).chain([SEPARATOR.into()]).collect(),
+        format: |statement, comment| format!("{statement} ; {comment}\n"),
     }
-    (own, most)
+}
+
+fn assign(setting: &Setting) -> String {
+    format!("{}={}", setting.name, setting.value)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::files::bytes;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 

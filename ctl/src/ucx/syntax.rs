@@ -3,6 +3,8 @@
 //! It is an INI file in which the last value of a name wins. An indented line continues the
 //! assignment before it, and a section can be limited to certain machines.
 
+use crate::files::marked::split_mark;
+
 /// The names that limit the rest of their section to the machines that match.
 const FILTERS: [&[u8]; 3] = [b"CPU vendor", b"CPU model", b"Product name"];
 
@@ -11,12 +13,6 @@ pub struct Assignment<'a> {
     pub name: &'a [u8],
     /// Whether it holds only on certain machines.
     pub is_conditional: bool,
-}
-
-/// `text` as its byte-order mark, which may be empty, and its lines.
-pub fn split_mark(text: &[u8]) -> (&[u8], &[u8]) {
-    let mark = "\u{feff}".as_bytes();
-    text.split_at(if text.starts_with(mark) { mark.len() } else { 0 })
 }
 
 /// The lines of `text` that are neither blank nor comments.

@@ -2,6 +2,7 @@
 
 mod environment;
 mod manual;
+mod open_mpi;
 mod ps;
 mod switch;
 mod system;

@@ -108,6 +108,22 @@ tests! {
     conda_mpich_on_two_hosts: sim("two-hosts"), Mpi::mpich().check_as(&format!("-n 2 PROGRAM : -n 2 {} peer PROGRAM", built("qedr-sim").display()));
 }
 
+/// Without `qedrctl env`, and on a copy of the parameter file, which other tests are reading.
+#[test]
+#[ignore = "run by cargo xtask test middleware"]
+fn conda_open_mpi_5_needs_only_enable() {
+    Sim::new().options(["--network", "private"]).run(|| {
+        let (name, prefix) = ("etc/openmpi-mca-params.conf", tempfile::tempdir().unwrap());
+        let file = prefix.path().join(name);
+        fs::create_dir(prefix.path().join("etc")).unwrap();
+        fs::copy(fetched("conda/openmpi").join(name), &file).unwrap();
+        let enable = format!("{} enable --prefix", built("qedrctl").display());
+        alone(&format!("{enable} {}", prefix.path().display()));
+        let options = format!("--mca btl ^sm --mca mca_base_param_files {}", file.display());
+        Mpi::open_mpi_5().check_with_tcp(&options);
+    });
+}
+
 /// Over libfabric, as stock libqedr can't run UCX.
 #[test]
 #[ignore = "run by cargo xtask test middleware"]

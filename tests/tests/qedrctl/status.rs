@@ -80,6 +80,13 @@ fn each_warning_comes_with_its_cause_and_goes_with_its_cure() {
     assert_eq!(with(&format!(r#"{conda}; eval "$(qedrctl env)""#)), "");
     assert_eq!(with(&format!(r#"{conda}; qedrctl enable --prefix "$CONDA_PREFIX""#)), "");
 
+    let mpi = r#"mkdir -p "$top/mpi/etc" "$top/mpi/lib"; export CONDA_PREFIX="$top/mpi"
+        touch "$top/mpi/lib/libopen-pal.so.80" "$top/mpi/etc/openmpi-mca-params.conf""#;
+    let has_warning = |cure| with(&format!("{mpi}; {cure}")).contains("open-mpi-settings");
+    assert!(has_warning("true"));
+    assert!(!has_warning(r#"eval "$(qedrctl env)""#));
+    assert!(!has_warning(r#"qedrctl enable --prefix "$CONDA_PREFIX""#));
+
     let iwarp = qedrctl(&Sim::new().iwarp(), "status").exited(0).said("more than 32 SRQs");
     assert!(["RDMA reads", "DCBX", "UCX"].iter().all(|roce| !iwarp.stdout.contains(roce)));
 }
