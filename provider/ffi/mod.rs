@@ -17,6 +17,9 @@ mod library;
 mod mr;
 mod object;
 mod ops;
+// Only the shared library is linked so as to use it.
+#[cfg(not(any(test, feature = "models")))]
+mod personality;
 mod post;
 mod qp;
 mod srq;
