@@ -109,6 +109,10 @@ impl Workers<'_> {
         for run in 0..runs {
             for &who in entrants.iter().cycle().skip(run).take(entrants.len()) {
                 times.entry(who).or_default().push(self.get(who, case)?.ask(&Order::Time)?);
+                if who == Coalesced {
+                    // Its timer ticks on for a while, and would do so in the next contestant's time.
+                    std::thread::sleep(std::time::Duration::from_millis(2));
+                }
             }
         }
         if case.also_coalesced && case.is_busy() {
