@@ -17,6 +17,6 @@ pub use qedr_verbs::testing::{PATIENCE, ids, inline_limit, pattern, wait_for};
 pub use qedr_verbs::{AnyCq as Queue, Interface};
 pub use refusal::{errno_of, fill};
 pub use rerun::Outcome;
-pub use setting::{setting, wants_all};
+pub use setting::setting;
 pub use setup::everywhere;
 pub use sim::{Kernel, Provider, Sim, built};

@@ -2,11 +2,6 @@
 
 use std::env;
 
-/// Whether the long matrices are wanted too, as `cargo xtask test --all` says.
-pub fn wants_all() -> bool {
-    setting("QEDR_TEST_ALL", 0) != 0
-}
-
 /// The number in the environment variable `name`, or else `default`.
 ///
 /// # Panics

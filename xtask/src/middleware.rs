@@ -43,7 +43,6 @@ pub fn run(sh: &Shell, run: &Run) -> Result<()> {
     }
     cmd!(sh, "cargo test --release --workspace --test middleware -- --ignored {skipped...}")
         .env("QEDR_MIDDLEWARE", &target)
-        .envs(run.all.then_some(("QEDR_TEST_ALL", "1")))
         .run()?;
     Ok(())
 }

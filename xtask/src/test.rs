@@ -139,8 +139,7 @@ impl Suite {
                 apt::ensure(sh, TEST_PACKAGES)?;
                 unpack_promtool(sh)?;
                 workspace::build(sh)?;
-                let tests = cmd!(sh, "cargo test --release --workspace --no-fail-fast");
-                Ok(tests.envs(run.all.then_some(("QEDR_TEST_ALL", "1"))).run()?)
+                Ok(cmd!(sh, "cargo test --release --workspace --no-fail-fast").run()?)
             }
             Self::Middleware => middleware::run(sh, run),
             Self::Generations => generations::run(sh, run),
