@@ -17,8 +17,8 @@ mod library;
 mod mr;
 mod object;
 mod ops;
-// Only the shared library is linked so as to use it.
-#[cfg(not(any(test, feature = "models")))]
+// The fuzzers are linked without `build.rs`'s flags. Cargo 1.85 gives those to the unit tests too.
+#[cfg(not(feature = "models"))]
 mod personality;
 mod post;
 mod qp;

@@ -218,6 +218,7 @@ mod tests {
     fn only_our_failures_and_differences_count_against_us() {
         let (passed, failed) = (&Outcome::Passed, &Outcome::Failed("wrong data".to_owned()));
         let refused = &Outcome::Refused("remote access error".to_owned());
+        let failed_otherwise = &Outcome::Failed("another error".to_owned());
         // Then the number of our failures, of stock's, of unreached paths and of our passes.
         let table = [
             (passed, Some(passed), [0, 0, 0, 1]),
@@ -225,7 +226,7 @@ mod tests {
             (passed, Some(failed), [0, 1, 0, 1]),
             (failed, Some(passed), [1, 0, 0, 0]),
             (failed, Some(failed), [0, 0, 1, 0]),
-            (failed, Some(&Outcome::Failed("another error".to_owned())), [1, 0, 0, 0]),
+            (failed, Some(failed_otherwise), [1, 0, 0, 0]),
             (refused, Some(refused), [0, 0, 1, 0]),
             (refused, Some(passed), [1, 0, 0, 0]),
             (passed, Some(refused), [1, 0, 0, 0]),
