@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use xshell::{Cmd, Shell};
 
-const PACKAGES: &str = "--include=ibverbs-providers,perftest,rpm,sudo";
+/// With all that our packages recommend, as nothing in the root can reach a mirror.
+const PACKAGES: &str = "--include=ibverbs-providers,iproute2,perftest,rpm,sudo";
 
 /// The user's PATH. Its last entries are for files that the tests put there.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/opt/qedr/bin:/opt/spare";
