@@ -15,6 +15,10 @@ pub const TARGETS: [&str; 3] = ["x86_64-unknown-linux-gnu", AARCH64, UNSUPPORTED
 /// The crates whose unit tests run under QEMU: all that are shipped for aarch64.
 const CRATES: [&str; 5] = ["kernel-abi", "rdma-core-sys", "qedr-rs", "qedr-verbs", "qedrctl"];
 
+/// UD probes a receive's pages with `rt_sigpending` of one byte. Linux writes that byte, but QEMU's
+/// user mode writes eight, which this test rightly reports.
+const NOT_UNDER_QEMU: &str = "any_datagrams_write_what_the_model_says_and_no_more";
+
 /// Only the provider is worth optimising here: it holds the barriers and the volatile stores.
 const PROFILE: &str = "\
 [profile.release]
@@ -63,11 +67,12 @@ fn aarch64(sh: &Shell, build: &Build) -> Result<()> {
     let crates = CRATES.map(|name| format!("--package={name}"));
     let said = output(
         cmd!(sh, "cargo test --release --locked --lib --bins --target={AARCH64} {crates...}")
+            .args(["--", "--skip", NOT_UNDER_QEMU])
             .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", linker)
             .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", "qemu-aarch64"),
     )?;
     let passed = said.lines().filter(|line| line.ends_with(" ... ok")).count();
     ensure!(passed > 0, "no unit test ran:\n{said}");
-    eprintln!("packages: {passed} unit tests passed on aarch64");
+    eprintln!("packages: {passed} unit tests passed on aarch64, without {NOT_UNDER_QEMU}");
     Ok(())
 }
