@@ -81,7 +81,7 @@ pub struct Kernel {
     pub version: Version,
     root: PathBuf,
     /// It is from another release than this machine's, so its compiler is in `root` too.
-    is_foreign: bool,
+    pub is_foreign: bool,
 }
 
 impl Kernel {

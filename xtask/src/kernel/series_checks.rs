@@ -21,10 +21,16 @@ const CHECKS: [Check; 4] = [
 ];
 /// Those on another kernel, whose compiler this machine may lack.
 const OTHER_KERNELS: [Check; 2] = [CHECKS[1], ("series/modules_build_and_load", drivers_build)];
+/// Those on a 6.12 from another Debian release: the user's command needs the kernel's own compiler.
+const FOREIGN: [Check; 4] = [CHECKS[0], CHECKS[1], CHECKS[2], OTHER_KERNELS[1]];
 
 /// Runs the suite, which is about the patched tree only.
 pub fn run(run: &Run) -> Result<Vec<Outcome>> {
-    let checks = if run.kernel.line == Line::Linux6_12 { &CHECKS[..] } else { &OTHER_KERNELS };
+    let checks = match (run.kernel.line, run.kernel.is_foreign) {
+        (Line::Linux6_12, false) => &CHECKS[..],
+        (Line::Linux6_12, true) => &FOREIGN,
+        _ => &OTHER_KERNELS,
+    };
     let wanted = checks.iter().filter(|(name, _)| run.is_patched && run.wants(name));
     Ok(wanted.map(|(name, check)| Outcome::of_check(name, check(run))).collect())
 }
