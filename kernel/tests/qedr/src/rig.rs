@@ -1,6 +1,7 @@
 //! Loads the driver around a test, watches the device, and checks that nothing is left over.
 
 use crate::network;
+use crate::pair::wait_for;
 use anyhow::{Context, Result, ensure};
 use qedr_guest::Message;
 use std::fs;
@@ -85,6 +86,15 @@ pub fn execute(line: &str) -> Result<()> {
     output(line).map(drop)
 }
 
+/// Unloads a module once nothing holds it: a killed process takes a while to close its devices.
+fn remove(module: &str) -> Result<()> {
+    let holders = format!("/sys/module/{module}/refcnt");
+    wait_for("the module's last holder to go", || {
+        Ok((fs::read_to_string(&holders)?.trim() == "0").then_some(()))
+    })?;
+    execute(&format!("rmmod {module}"))
+}
+
 fn parameter(name: &str) -> Result<u64> {
     Ok(fs::read_to_string(Path::new(STANDIN).join(name))?.trim().parse()?)
 }
@@ -96,7 +106,7 @@ impl Rig {
         ensure!(Path::new(MODULES).exists(), "this runs only in the guest: cargo xtask vm-test");
         for module in ["consumer", "qedr", "qed"] {
             if Path::new("/sys/module").join(module).exists() {
-                execute(&format!("rmmod {module}"))?;
+                remove(module)?;
             }
         }
         let (iwarp, dpm) = (u8::from(setup.iwarp), u8::from(setup.dpm));
@@ -122,7 +132,7 @@ impl Rig {
 
     /// Unloads qedr, and checks that nothing is left and that the device has no complaint.
     pub fn unload(&self) -> Result<()> {
-        execute("rmmod qedr")?;
+        remove("qedr")?;
         let twice: u64 = parameter("bad_frees")?;
         ensure!(twice == 0, "DMA buffers freed twice: {twice}");
         for (leak, count, what) in [
