@@ -16,6 +16,8 @@ mod metrics;
 mod open_mpi;
 mod output;
 mod ps;
+#[cfg(test)]
+mod seeded;
 mod site;
 mod status;
 mod switch;

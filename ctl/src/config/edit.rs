@@ -143,7 +143,6 @@ fn without_added_lines(content: &Content) -> Content {
 mod tests {
     use super::*;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     /// Any bytes, in pieces that mean something to libibverbs.
     fn content() -> impl Strategy<Value = Content> {
@@ -168,12 +167,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 5000,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded::config())]
 
         #[test]
         fn any_files_are_switched_and_restored(files in prop::collection::vec(content(), 1..4)) {

@@ -49,7 +49,6 @@ mod tests {
     use super::*;
     use crate::files::bytes;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     fn file(text: &[u8]) -> File {
         File { path: "ucx.conf".into(), real_path: "ucx.conf".into(), content: Some(text.into()) }
@@ -76,12 +75,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 5000,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded::config())]
 
         #[test]
         fn any_file_gets_the_settings_and_is_restored(text in text()) {
